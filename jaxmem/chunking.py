@@ -1,0 +1,109 @@
+"""Run a function a chunk at a time under `vmap`."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+from .core.errors import BadInput
+
+Flat = Callable[..., list[Any]]
+
+
+def chunked(fn: Callable[..., Any], size: int = 64) -> Callable[..., Any]:
+    """Wrap `fn` so that under `jax.vmap` it runs on `size` items at a time.
+
+    Its intermediate values then take the memory of one chunk, whatever the batch. Results equal
+    the plain call's, to rounding. Gradients recompute `fn`, also a chunk at a time; forward-mode
+    differentiation (`jax.jvp`) is not supported.
+    """
+    if not callable(fn):
+        raise BadInput(f"chunked needs a function, not {fn!r}.")
+    if isinstance(size, bool) or not hasattr(size, "__index__") or size < 1:
+        raise BadInput(f"chunked needs a whole size of at least 1, not {size!r}.")
+    size = operator.index(size)
+
+    @functools.wraps(fn, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # Tracing a closure turns all that `fn` reads, passed or closed over, into one list of
+        # constants, and leaves static arguments alone.
+        closed, shapes = jax.make_jaxpr(lambda: fn(*args, **kwargs), return_shape=True)()
+        traced = [isinstance(value, jax.core.Tracer) for value in closed.consts]
+        fixed, _ = _split(closed.consts, traced)
+        program = closed.jaxpr
+
+        def flat(*values: Any) -> list[Any]:
+            return jax.core.eval_jaxpr(program, _merge(fixed, values, traced))
+
+        results = _differentiable(flat, size)(*_split(closed.consts, traced)[1])
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return call
+
+
+def _split(values: Any, mask: Any) -> tuple[list[Any], list[Any]]:
+    pairs = list(zip(values, mask, strict=True))
+    return [v for v, on in pairs if not on], [v for v, on in pairs if on]
+
+
+def _merge(off: Any, on: Any, mask: Any) -> list[Any]:
+    sources = iter(off), iter(on)
+    return [next(sources[bool(flag)]) for flag in mask]
+
+
+def _differentiable(flat: Flat, size: int) -> Flat:
+    """`custom_vmap` has no reverse mode, so the pullback is a second chunked function."""
+    forward = _in_chunks(flat, size)
+
+    def save(*primals: Any) -> tuple[list[Any], Any]:
+        values = [primal.value for primal in primals]
+        # Only inputs that are differentiated get a cotangent: one per item for shared weights
+        # would be the very growth that chunking removes.
+        wanted = [() if primal.perturbed else None for primal in primals]
+        return forward(*values), (values, wanted)
+
+    def pull(saved: Any, cotangents: Any) -> tuple[Any, ...]:
+        values, wanted = saved[0], [mark is not None for mark in saved[1]]
+        live = [not isinstance(c, jax.custom_derivatives.SymbolicZero) for c in cotangents]
+
+        def pullback(*both: Any) -> list[Any]:
+            rest, varied = _split(both[: len(values)], wanted)
+            _, vjp = jax.vjp(lambda *v: _split(flat(*_merge(rest, v, wanted)), live)[1], *varied)
+            return list(vjp(list(both[len(values) :])))
+
+        found = _in_chunks(pullback, size)(*values, *_split(cotangents, live)[1])
+        return tuple(_merge([None] * len(values), found, wanted))
+
+    wrapped = jax.custom_vjp(lambda *values: forward(*values))
+    wrapped.defvjp(save, pull, symbolic_zeros=True)
+    return wrapped
+
+
+def _in_chunks(flat: Flat, size: int) -> Flat:
+    wrapped = custom_vmap(flat)
+
+    @wrapped.def_vmap
+    def rule(count: int, batched: Any, *values: Any) -> tuple[list[Any], list[bool]]:
+        def over_batch(*values: Any) -> list[Any]:
+            return _map(flat, min(size, count), batched, values)
+
+        # An enclosing vmap gets what is left of the chunk, so that nesting does not multiply it.
+        results = _in_chunks(over_batch, max(1, size // max(count, 1)))(*values)
+        return results, [True] * len(results)
+
+    return wrapped
+
+
+def _map(flat: Flat, size: int, batched: Any, values: Any) -> list[Any]:
+    shared, items = _split(values, batched)
+
+    def one(item: Any) -> list[Any]:
+        return flat(*_merge(shared, item, batched))
+
+    if jnp.shape(items[0])[0] <= size:
+        return jax.vmap(one)(items)
+    return jax.lax.map(one, items, batch_size=size)

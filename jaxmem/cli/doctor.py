@@ -1,0 +1,18 @@
+import json
+import sys
+from dataclasses import asdict
+
+from .shared import AsJson
+
+
+def doctor(wants_json: AsJson = False) -> None:
+    """This machine's budgets, its GPUs, and known version clashes."""
+    from ..flows.doctor import examine
+    from ..report import terminal
+    from ..report.examination import blocks
+
+    examination = examine()
+    if wants_json:
+        print(json.dumps(asdict(examination)))
+    else:
+        terminal.show(blocks(examination), sys.stdout)

@@ -1,0 +1,66 @@
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..core.errors import BadInput
+from .shared import AsJson, option
+
+if TYPE_CHECKING:
+    from ..diagnose.logs import Explanation
+
+_TITLES = {
+    "host": "Out of host RAM",
+    "device": "Out of GPU memory",
+    "no": "Not a shortage of memory",
+    "unknown": "Unknown",
+}
+
+
+def explain(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="LOG|RECORD|-", help="A log file, a record's folder, or - for stdin."
+        ),
+    ],
+    exit_status: Annotated[
+        int | None, option("The job's exit status, as a further clue.", "N")
+    ] = None,
+    wants_json: AsJson = False,
+) -> None:
+    """Why did it die? Reads a log or a record."""
+    from ..report import terminal
+    from ..report.blocks import Code, Headline
+    from ..report.causes import causes
+
+    answer = _answer(source, exit_status)
+    if wants_json:
+        print(json.dumps(asdict(answer)))
+        return
+    tone = "unsure" if answer.memory == "unknown" else "good" if answer.memory == "no" else "bad"
+    quoted = [Code("\n".join(f"  > {line}" for line in answer.lines))] if answer.lines else []
+    headline = Headline(_TITLES[answer.memory], answer.summary, tone)  # type: ignore[arg-type]
+    terminal.show([headline, *quoted, *causes(answer.findings)], sys.stdout)
+
+
+def _answer(source: str, exit_status: int | None) -> "Explanation":
+    from ..diagnose.log_text import pieces
+    from ..diagnose.logs import explain_log
+
+    path = Path(source)
+    if source == "-":
+        return explain_log(pieces(sys.stdin.buffer, "The input"), exit_status)
+    if path.is_dir() or path.name == "record.json":
+        from ..diagnose.records import explain_record
+        from ..record.store import open_record
+
+        return explain_record(open_record(path), exit_status)
+    try:
+        with open(path, "rb") as stream:
+            return explain_log(pieces(stream, source), exit_status)
+    except OSError as error:
+        raise BadInput(f"Cannot read {source}: {error.strerror}.") from None

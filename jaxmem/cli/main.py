@@ -1,0 +1,59 @@
+"""The entry point, and the one place where errors become messages and exit statuses."""
+
+import json
+import sys
+
+import typer
+
+from .. import __version__
+from ..core.errors import BadInput, JaxmemError
+from ..report.blocks import inert
+from . import check, doctor, estimate, explain, listing, probe, report, run
+from .shared import Invocation
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in (probe.probe, check.check, estimate.estimate, run.run):
+    app.command()(_command)
+for _other in (report.report, explain.explain, doctor.doctor):
+    app.command()(_other)
+app.command("list")(listing.listing)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"jaxmem {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(False, "--version", callback=_version, help="Show the version."),
+) -> None:
+    """Will a JAX training job fit in memory, what is the most that fits, and where does it go?
+
+    Start with: jaxmem probe frozen-conv --host-memory 3GiB
+    """
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    # Split here, because the parser would not say where `--` stood.
+    cut = words.index("--") if "--" in words else len(words)
+    invocation = Invocation(["jaxmem", *words], words[cut + 1 :])
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        if cut == len(words) - 1:
+            raise BadInput("Give a command after --, as in `-- python train.py`.")
+        app(words[:cut], prog_name="jaxmem", obj=invocation)
+    except JaxmemError as error:
+        print(f"jaxmem: {inert(str(error))}", file=sys.stderr)
+        if "--json" in words[:cut]:
+            print(json.dumps({"error": str(error)}))
+        sys.exit(error.status)

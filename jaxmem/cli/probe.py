@@ -1,0 +1,38 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .shared import AsJson, job_command, option
+
+if TYPE_CHECKING:
+    from ..flows.options import Options
+
+
+def _count(flag: str, help_text: str) -> object:
+    return typer.Option(flag, help=help_text, metavar="N", min=1, show_default=False)
+
+
+@job_command
+def probe(
+    options: "Options",
+    vary: Annotated[
+        str | None, option("The setting or env argument to vary. Default: num_envs.", "NAME")
+    ] = None,
+    least: Annotated[int | None, _count("--min", "The smallest value to consider.")] = None,
+    most: Annotated[int | None, _count("--max", "The largest value to consider.")] = None,
+    multiple_of: Annotated[int | None, _count("--multiple-of", "Only multiples of N.")] = None,
+    values: Annotated[str | None, option("Only these values.", "N,N,...")] = None,
+    wants_json: AsJson = False,
+) -> None:
+    """Find the largest safe value, prove it with a trial, and write safe.yaml."""
+    from ..flows import probe as flow
+    from ..flows.axes import Bounds
+    from ..job.values import parse_counts
+    from ..report.progress import Progress
+    from .finish import finish, interrupt_on_termination
+
+    bounds = Bounds(least, most, multiple_of, parse_counts(values, "--values") if values else None)
+    interrupt_on_termination()
+    with Progress() as progress:
+        session = flow.probe(options, vary, bounds, progress)
+    finish(session, wants_json)

@@ -1,0 +1,25 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .shared import AsJson, job_command
+
+if TYPE_CHECKING:
+    from ..flows.options import Options
+
+
+@job_command
+def run(
+    options: "Options",
+    no_stop: Annotated[
+        bool, typer.Option("--no-stop", help="Watch and warn, but never stop the job.")
+    ] = False,
+    wants_json: AsJson = False,
+) -> None:
+    """Train under guard, with a flight recorder."""
+    from ..flows import run as flow
+    from ..report.progress import Progress
+    from .finish import finish
+
+    session = flow.run(options, not no_stop, wants_json, Progress())
+    finish(session, wants_json, flow.exit_status(session.record))

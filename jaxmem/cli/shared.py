@@ -1,0 +1,138 @@
+"""The options that the job commands share. Heavy imports wait, so that `--help` is quick."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..core.errors import BadInput
+
+if TYPE_CHECKING:
+    from ..flows.options import Options
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def option(help_text: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
+
+
+@dataclass
+class Invocation:
+    typed: list[str]
+    command: list[str]  # what follows `--`
+
+
+def _options(
+    context: typer.Context,
+    job: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="JOB",
+            help="A scenario, brax:NAME, playground:NAME, file.py:name or module:name; or end the"
+            " line with `-- python train.py ...`.",
+            show_default=False,
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None, option("Settings in YAML, JSON or TOML, or a safe.yaml.", "FILE")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, option("Change a trainer setting.", "NAME=VALUE", "--set")
+    ] = None,
+    env_arg: Annotated[
+        list[str] | None, option("Pass an argument to the env.", "NAME=VALUE")
+    ] = None,
+    trainer: Annotated[str | None, option("ppo (the default) or sac.", "NAME")] = None,
+    host_memory: Annotated[
+        str | None, option("RAM budget, like 8GiB or 80%. Default: what is available.", "SIZE")
+    ] = None,
+    device_memory: Annotated[
+        str | None, option("Budget of XLA's pool on each GPU.", "SIZE")
+    ] = None,
+    device: Annotated[
+        str | None, option("A card to plan for (see `jaxmem list`), or cpu.", "CARD")
+    ] = None,
+    devices: Annotated[int | None, option("Train on this many devices.", "N")] = None,
+    margin: Annotated[
+        str, option("Share of the budget to leave free. Default: 10%.", "SHARE")
+    ] = "10%",
+    timeout: Annotated[
+        str | None, option("Limit for each plan or trial (default 30m), or for a run.", "TIME")
+    ] = None,
+    out: Annotated[
+        Path | None, option("The record's folder. Default: a new one under reports/.", "DIR")
+    ] = None,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Compile even what was compiled before.")
+    ] = False,
+) -> "Options":
+    from ..core.sizes import parse_duration, parse_margin
+    from ..flows.options import Options
+    from ..job.config import Config, load_config, split_network
+    from ..job.target import command_target, parse_target
+    from ..job.trainers import trainer_named
+    from ..job.values import parse_assignments
+    from ..record.messages import Choices
+
+    invocation: Invocation = context.obj
+    if bool(job) == bool(invocation.command):
+        raise BadInput("Give one job: a name, like frozen-conv, or `-- python train.py`.")
+    target = parse_target(job) if job else command_target(invocation.command)
+    stored = load_config(config) if config else Config()
+    changed, network = split_network(parse_assignments(settings or [], "--set"))
+    # A command with a placeholder was given its value by the probe that wrote the file.
+    kept = {} if target.argv and stored.job and not stored.trainer else stored.settings
+    choices = Choices(
+        {**kept, **changed},
+        {**stored.env_args, **parse_assignments(env_arg or [], "--env-arg")},
+        {**stored.network, **network},
+        trainer.lower() if trainer else stored.trainer,
+    )
+    if choices.trainer:
+        trainer_named(choices.trainer)
+    if target.argv and choices.env_args:
+        raise BadInput("A script builds its own env, so env arguments cannot be applied to it.")
+
+    def flags(**given: Any) -> list[str]:
+        pairs = ((n, v) for n, vs in given.items() for v in (vs if isinstance(vs, list) else [vs]))
+        return [w for n, v in pairs if v is not None for w in (f"--{n.replace('_', '-')}", str(v))]
+
+    return Options(
+        target,
+        choices,
+        stored.environ,
+        host_memory=host_memory,
+        device_memory=device_memory,
+        device=device,
+        devices=devices,
+        margin=parse_margin(margin),
+        timeout=parse_duration(timeout) if timeout else None,
+        out=out,
+        cache=not no_cache,
+        command=invocation.typed,
+        job_flags=flags(config=config, set=settings, env_arg=env_arg, trainer=trainer),
+        budget_flags=flags(
+            host_memory=host_memory, device_memory=device_memory, device=device, devices=devices
+        ),
+    )
+
+
+def job_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` the shared options, gathered into its first argument."""
+    shared = inspect.signature(_options).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        command(_options(**{name: given.pop(name) for name in shared}), **given)
+
+    first, rest = list(shared.values())[:2], list(shared.values())[2:]
+    parameters = [*first, *own, *rest]
+    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered

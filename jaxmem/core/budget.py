@@ -1,0 +1,34 @@
+"""The memory that a job may use, and where each figure came from."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limit:
+    bytes: int
+    origin: str
+
+
+@dataclass(frozen=True)
+class DeviceBudget:
+    """One card of those that the job would use: the one with least room."""
+
+    card: str
+    total: int
+    pool: Limit  # what XLA's allocator may hand out
+    free: int | None  # what other processes leave; None where NVML cannot tell
+    present: bool  # False for a card that is only compiled for
+    preallocated: int = 0  # what the pool claims at the start
+
+
+@dataclass(frozen=True)
+class Budget:
+    host: Limit
+    machine: Limit  # what this machine really has; a stated budget never lifts it
+    margin: float = 0.1
+    device: DeviceBudget | None = None
+    devices: int = 1
+    stated: bool = False
+
+    def less_margin(self, size: int) -> int:
+        return int(size * (1 - self.margin))

@@ -1,0 +1,60 @@
+"""The predicted peak of a whole process at one choice of settings."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .program import Program
+
+Basis = Literal["measured", "planned", "extrapolated"]
+
+BASE = "process base (imports, env, compiled code)"
+
+
+@dataclass
+class Peak:
+    """One account's highest point. The terms add up to it."""
+
+    terms: dict[str, int]
+    phase: str
+    basis: Basis = "planned"
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.terms.values())
+
+
+@dataclass
+class Estimate:
+    settings: dict[str, Any]
+    host: Peak
+    programs: list[Program] = field(default_factory=list)
+    env_args: dict[str, Any] = field(default_factory=dict)
+    pool: Peak | None = None
+    outside_pool: Peak | None = None
+    card: str | None = None
+    unseen: list[str] = field(default_factory=list)  # memory that no plan covers
+    # Set when the watchdog or the gate ended the process first: the true peak is higher.
+    at_least: bool = False
+    cached: bool = False
+    embeds_constants: bool = True
+    process_start: int = 0  # RSS before the first compilation
+    running_peak: int = 0  # the host's highest point outside compilation
+
+    @property
+    def largest(self) -> Program | None:
+        return max(self.programs, key=lambda program: program.plan.bytes, default=None)
+
+    @property
+    def plan_bytes(self) -> int:
+        return self.largest.plan.bytes if self.largest else 0
+
+    @property
+    def device_bytes(self) -> int | None:
+        return self.pool.bytes if self.pool else None
+
+    def value(self, name: str) -> Any:
+        return self.env_args.get(name, self.settings.get(name))
+
+
+def spell(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items())

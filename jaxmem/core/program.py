@@ -1,0 +1,93 @@
+"""A job's programs, and who holds their memory."""
+
+from dataclasses import dataclass, field
+
+from .plan import Plan
+
+ENV_STATE = "env state"
+ENV_CODE = "env code"
+PHYSICS = "physics"
+ENV_NETWORKS = "networks inside the env"
+ROLLOUT = "rollout"
+REPLAY = "replay buffer"
+LEARNER = "policy and optimiser"
+EVALUATION = "evaluation"
+CONSTANTS = "constants"
+ARGUMENTS = "other arguments"
+RESULTS = "per-step results"
+OTHER_CODE = "other code"
+PACKING = "packing"
+UNATTRIBUTED = "not attributed"
+
+
+@dataclass
+class Buffer:
+    """`count` arrays of one shape from one place; `bytes` is their sum."""
+
+    bytes: int
+    shape: list[int]
+    dtype: str
+    group: str = UNATTRIBUTED
+    label: str = ""  # the pytree path, the Flax layer, or else the operation
+    source: str | None = None
+    count: int = 1
+    # Filled a row at a time by a loop: 1 for a program's outermost loop, 2 for the next, ...
+    stacked_at: int = 0
+    # Any of "contacts", "simulator-gradient", "result" and "weak".
+    traits: list[str] = field(default_factory=list)
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass
+class Attribution:
+    """What is live at a program's peak. The groups add up to its plan."""
+
+    groups: dict[str, int]
+    buffers: list[Buffer] = field(default_factory=list)
+    note: str | None = None
+
+
+@dataclass
+class Program:
+    name: str
+    plan: Plan
+    site: str | None = None
+    role: str = "other"  # or reset, epoch, evaluation, replay
+    devices: int = 1
+    # Arrays alive when it is called, its arguments among them: in all, and on the fullest device.
+    resident: int = 0
+    resident_per_device: int = 0
+    # The process's high-water mark while this program compiles, arrays left out.
+    compile_peak: int = 0
+    # Set if the trainer compiles it a second time: what that keeps, and briefly needs besides.
+    repeat_keeps: int = 0
+    repeat_needs: int = 0
+    constants: list[Buffer] = field(default_factory=list)
+    # Constants that grow with the job, as a randomised model does, and so were not built.
+    unbuilt_constants: int = 0
+    # Constants that this JAX passes as arguments, and that each call has to copy in.
+    copied_constants: int = 0
+    state: list[Buffer] = field(default_factory=list)  # a reset's outputs
+    unseen: list[str] = field(default_factory=list)
+    attribution: Attribution | None = None
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(constant.bytes for constant in self.constants)
+
+
+@dataclass
+class Rehearsal:
+    """A job's programs, compiled in the trainer's order with nothing run."""
+
+    programs: list[Program]
+    base: int  # RSS with every program compiled and kept
+    startup_peak: int  # high-water mark of imports, building the env and tracing
+    start: int = 0  # RSS before the first compilation
+    held: int = 0  # arrays that exist before training, such as frozen weights
+    embeds_constants: bool = True
+    complete: bool = True
+    cached: bool = False

@@ -1,0 +1,1 @@
+"""Findings from plans and timelines; causes from logs."""

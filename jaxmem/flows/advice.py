@@ -1,0 +1,119 @@
+"""Findings for a record, with each fix that is a setting planned again to show what it saves."""
+
+from dataclasses import replace
+
+from ..core.errors import BadInput
+from ..core.estimate import Estimate, spell
+from ..core.finding import Finding
+from ..core.sizes import format_size
+from ..diagnose.plan_rules import Diagnosis, Subject, diagnose_plans
+from ..diagnose.run_rules import diagnose_run
+from ..machine.versions import clashes
+from ..record.model import Answer, Run
+from ..sizing import verdict
+from .axes import Bounds, answer, find_largest, job_axis
+from .session import Session
+from .sizer import Point, Sizer
+
+_SAME_LEARNING = "Learning stays the same."
+
+
+def add_findings(session: Session, found: list[Finding]) -> None:
+    record = session.record
+    by_code = {finding.code: finding for finding in [*found, *record.findings]}
+    record.findings = sorted(by_code.values(), key=lambda finding: -finding.bytes)
+
+
+def advise_on_plans(sizer: Sizer, point: Point) -> None:
+    session, estimate = sizer.session, sizer.estimate(point)
+    record = session.record
+    record.focus = next(i for i, known in enumerate(record.points) if known is estimate)
+    subject = Subject(estimate, session.placement.budget, record.trainer)
+    add_findings(session, [_proven(sizer, point, d) for d in diagnose_plans(subject)])
+
+
+def advise_on_run(session: Session, run: Run) -> None:
+    timeline, budget = session.timelines[run.name], session.placement.budget
+    add_findings(session, diagnose_run(run, timeline, budget, session.host.max_mappings()))
+    if run.host_shortfall and (kept := verdict.callback_shortfall(run.callback_growth, 4)) > 2**20:
+        name = max(run.callback_growth, key=lambda n: run.callback_growth[n][-1])
+        message = f"{name} kept {format_size(run.callback_growth[name][-1])} in its last call."
+        fix = "Jit once, outside the callback, and keep no trajectories in memory."
+        add_findings(
+            session, [Finding("steady-growth", message, max(kept, run.host_shortfall), None, fix)]
+        )
+
+
+def advise_on_setup(session: Session) -> None:
+    """What holds whatever the size: clashing versions, and WSL's limit."""
+    record, topics = session.record, []
+    traceback = (record.failed_run and record.failed_run.traceback) or ""
+    if record.trainer in ("ppo", "sac") or "device_put_replicated" in traceback:
+        topics.append("brax")
+    topics += ["positional"] if "MjModel" in traceback else []
+    topics += ["warp"] if "warp" in traceback else []
+    topics += ["cuda", "wsl" if session.host.is_wsl else ""] if session.placement.gpus else []
+    add_findings(session, clashes(record.versions, " ".join(topics)))
+    short = record.verdict == "too-large" or any(run.account == "host" for run in record.runs)
+    if session.host.is_wsl and not record.budget.stated and (short or record.kind == "probe"):
+        session.note(session.host.wsl_advice())
+
+
+def nearest_that_fits(sizer: Sizer, skip: str | None = None) -> Answer | None:
+    """One setting, lowered as little as possible. Those that leave learning alone come first."""
+    found = sizer.description
+    if found is None or found.fixed_size or sizer.estimate(Point()).at_least:
+        return None
+    budget, settings = sizer.session.placement.budget, sizer.all_settings(Point())
+    given = sizer.estimate(Point())
+    if any(use.fixed > budget.less_margin(use.limit) for use in verdict.uses(given, budget)):
+        return None
+    levers = sizer.rules.levers or [name for name in ("num_envs",) if name in settings]
+    for name in _by_promise(levers, given, sizer):
+        if name == skip:
+            continue
+        axis = job_axis(sizer, name, Bounds())
+        axis = replace(axis, values=Bounds(most=axis.start).narrow(axis.values, name))
+        value = find_largest(sizer, axis, None).value
+        if value is not None and value != axis.start:
+            return answer(sizer, axis, value, sizer.estimate(axis.point(value)), None)
+    return None
+
+
+def _by_promise(levers: list[str] | tuple[str, ...], given: Estimate, sizer: Sizer) -> list[str]:
+    """Leaves out the settings that no large group grows with, since each costs compilations."""
+    sizes = [
+        p.attribution.groups for p in given.programs if p.attribution and not p.attribution.note
+    ]
+    if not sizes or not sizer.rules.grows_with:
+        return list(levers)
+    large = {
+        group for groups in sizes for group, size in groups.items() if size >= given.plan_bytes / 5
+    }
+    named = " ".join(sizer.rules.grows_with.get(group, "num_envs") for group in large - {"packing"})
+    promising = [name for name in levers if name in named.replace(",", " ").split()]
+    return promising + [
+        name for name in ("batch_size",) if name in levers and name not in promising
+    ]
+
+
+def _proven(sizer: Sizer, point: Point, diagnosis: Diagnosis) -> Finding:
+    finding, remedy = diagnosis.finding, diagnosis.remedy
+    if not remedy or sizer.description is None or sizer.estimate(point).at_least:
+        return finding
+    cured = replace(point, settings={**point.settings, **remedy})
+    try:
+        sizer.validate(cured)
+    except BadInput:
+        return finding
+    points = sizer.session.record.points
+    count = len(points)
+    before, after = sizer.estimate(point), sizer.estimate(cured)
+    del points[count:]  # a proof is not one of the sizes that were asked for
+    saved = (before.pool or before.host).bytes - (after.pool or after.host).bytes
+    if saved <= 0 or after.at_least:
+        return finding
+    same = all(name in sizer.rules.keeps_learning for name in remedy)
+    effect = _SAME_LEARNING if same else "That changes learning."
+    proof = f"Planned again with {spell(remedy)}, the peak is {format_size(saved)} lower. {effect}"
+    return replace(finding, fix=f"{finding.fix} {proof}")

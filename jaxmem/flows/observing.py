@@ -1,0 +1,83 @@
+"""Size a job that cannot be planned, by running it under the gate until it is steady."""
+
+from typing import Any
+
+from ..core.estimate import BASE, Estimate, Peak
+from ..diagnose.run_rules import REPEATED_COMPILES, growth_of
+from ..record.model import Run
+from ..sizing.trend import is_flat
+from ..supervise.watch import Watch
+
+STEADY_SECONDS = 8.0
+_GROWING_SECONDS = 20.0
+
+
+def is_steady(watch: Watch) -> bool:
+    """The job has been running programs that it had run before, with flat memory, for a while."""
+    seen, now = watch.seen, watch.elapsed
+    # A script that has imported a Brax trainer is probably still on its way to it.
+    window = STEADY_SECONDS * (8 if seen.trainer_imported else 1)
+    if seen.compiling or now - seen.new_at < window:
+        return False
+    busy = [t for t in seen.busy_at if t > now - window]
+    # Tracing, loading and sleeping are flat too, but run no programs.
+    if len(busy) < 4 or busy[-1] - busy[0] < 0.6 * window:
+        return False
+    recent = [(s.t, s.host) for s in watch.recorder.timeline.samples if s.t > now - window]
+    covered = max((size for _, size in recent), default=0) <= watch.run.host_promised
+    return is_flat(recent) or (covered and seen.busy_calls_since_new == 0)
+
+
+def never_settles(watch: Watch) -> str | None:
+    if max(watch.seen.compiles.values(), default=0) >= 5 * REPEATED_COMPILES:
+        return "It keeps compiling the same function, so its memory has no peak."
+    if watch.run.own_programs and watch.seen.busy_calls_since_new:
+        growth = growth_of(watch.recorder.timeline)
+        if growth and growth.seconds >= _GROWING_SECONDS:
+            return "Its memory keeps growing, so it has no peak."
+    return None
+
+
+class Patience:
+    """`until`'s condition. It is asked very often, and thinks once a second."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._next = watch, 0.0
+        self.steady = False
+        self.gave_up: str | None = None
+
+    def __call__(self) -> bool:
+        if self._watch.elapsed >= self._next:
+            self._next = self._watch.elapsed + 1
+            self.steady, self.gave_up = is_steady(self._watch), never_settles(self._watch)
+        return self.steady or bool(self.gave_up)
+
+
+def estimate_from(
+    run: Run, settings: dict[str, Any], env_args: dict[str, Any], card: str | None
+) -> Estimate:
+    """The larger of what was measured and what the gate saw planned."""
+    host = Peak({"measured peak": run.host_peak}, run.phase, "measured")
+    largest = max(run.programs, key=lambda p: p.resident + p.plan.added * p.devices, default=None)
+    if largest and run.host_promised:
+        added = min(largest.plan.added * largest.devices, run.host_promised)
+        arrays = min(largest.plan.arguments * largest.devices, run.host_promised - added)
+        total = max(run.host_promised, run.host_peak)
+        basis = "planned" if run.host_promised > run.host_peak else "measured"
+        terms = {
+            BASE: total - added - arrays,
+            "resident arrays": arrays,
+            "outputs and scratch": added,
+        }
+        host = Peak(terms, f"running {largest.name}", basis)  # type: ignore[arg-type]
+    estimate = Estimate(settings, host, run.programs, env_args, at_least=run.outcome != "ok")
+    if card and run.platform not in (None, "cpu"):
+        estimate.card = card
+        if run.pool_peak is None and run.pool_promised is None:  # an allocator without statistics
+            terms = {"outputs and scratch": estimate.plan_bytes}
+        else:
+            promised = run.pool_promised or 0
+            terms = {"outputs and scratch": max(promised, run.pool_peak or 0)}
+        measured = (run.pool_peak or 0) >= terms["outputs and scratch"]
+        estimate.pool = Peak(terms, run.phase, "measured" if measured else "planned")
+    return estimate

@@ -1,0 +1,308 @@
+"""Estimates and trials of one job at any settings, whatever kind of job it is."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..core.errors import BadInput, CannotTell
+from ..core.estimate import Estimate, spell
+from ..core.outcome import OUT_OF_MEMORY
+from ..core.sizes import format_size
+from ..job.target import Target
+from ..job.trainers import Trainer, trainer_named
+from ..record.messages import Choices, Description, Request
+from ..record.model import Run
+from ..sizing import verdict
+from ..sizing.model import estimate_process
+from ..supervise.watch import Watch
+from .observing import Patience, estimate_from
+from .session import Session
+
+
+@dataclass(frozen=True)
+class Point:
+    """Changes to the job as it was given."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_args: dict[str, Any] = field(default_factory=dict)
+    placeholder: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {**self.settings, **self.env_args, **self.placeholder}
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.settings, self.env_args, self.placeholder], sort_keys=True)
+
+
+class Sizer:
+    """Use it in a `with` block: it keeps one planning child for as many sizes as it can."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.description: Description | None = None  # None for a script without a Brax trainer
+        self._planner: Watch | None = None
+        self._planner_for = ""
+        self._estimates: dict[str, Estimate] = {}
+        self._trials: dict[str, Run] = {}
+
+    def __enter__(self) -> "Sizer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close_planner()
+
+    @property
+    def rules(self) -> Trainer:
+        return trainer_named(self.description.trainer) if self.description else Trainer()
+
+    def settings(self, point: Point) -> dict[str, Any]:
+        given = self.description.settings if self.description else {}
+        return {**point.placeholder, **given, **point.settings}
+
+    def all_settings(self, point: Point) -> dict[str, Any]:
+        return {**(self.description.defaults if self.description else {}), **self.settings(point)}
+
+    def validate(self, point: Point) -> None:
+        if not self.description:
+            return
+        self.rules.validate(self.all_settings(point), self.description.devices)
+        asked = {**self.session.options.choices.settings, **point.settings}
+        if self.description.fixed_size and asked.keys() & {"num_envs", "num_eval_envs"}:
+            raise BadInput(
+                f"This job builds its env for one size ({self.description.fixed_size}), so jaxmem"
+                " cannot change it. Put a placeholder in the command, as in"
+                " `jaxmem probe -- python train.py --num_envs {num_envs}`."
+            )
+
+    def open(self, point: Point) -> None:
+        """Start a child as far as its job's description. Without one, that run is the estimate."""
+        identity = replace(point, settings={}).key
+        if point.key in self._estimates or (self._planner and self._planner_for == identity):
+            return
+        self._close_planner()
+        session, target = self.session, self._target(point)
+        session.activity = spell(point.changes)
+        watch = session.start(
+            "plan", target, self._choices(replace(point, settings={})), explains=True
+        )
+        self._planner, self._planner_for = watch, identity
+        patience = Patience(watch)
+        watch.until(lambda: watch.seen.description or (target.argv and patience()))
+        if watch.seen.description and not watch.over:
+            self._adopt(watch.seen.description)
+            self._require_the_right_device(watch.run)
+            return
+        self._planner = None
+        if target.argv:
+            watch.run.purpose = "trial"
+            self._conclude_observation(watch, point, patience)
+            if session.options.choices and watch.run.outcome == "ok":
+                raise BadInput(
+                    "The settings cannot be applied: the command never calls Brax's PPO or SAC."
+                    " Pass the value to the script itself."
+                )
+        else:
+            self._keep(point, self._cut_short(watch, point))
+
+    def estimate(self, point: Point) -> Estimate:
+        self.open(point)
+        if point.key not in self._estimates:
+            self.validate(point)
+            self._keep(point, self._rehearse(point))
+        return self._estimates[point.key]
+
+    def trial(self, point: Point) -> Run | None:
+        """None if it cannot be run here."""
+        estimate = self.estimate(point)
+        if point.key in self._trials:
+            return self._trials[point.key]
+        self._close_planner()
+        if why := self._why_no_trial(estimate):
+            self.session.note(why)
+            return None
+        session, settings = self.session, self.all_settings(point)
+        session.activity = f"trial of {spell(point.changes) or 'the job'}"
+        watch = session.start("trial", self._target(point), self._choices(point))
+        if self.rules.shorten(settings) is None:
+            run = self._observe(watch, point)
+        else:
+            with watch:
+                watch.until()
+            run = self._label(session.finish(watch), point)
+            self._require_an_answer(run)
+            if run.outcome == "ok" and not watch.seen.finished:
+                raise CannotTell(
+                    "The job left before its trainer returned, so the trial shows nothing."
+                )
+            shortfall = verdict.plan_shortfall(estimate.programs, run.programs)
+            kept = verdict.callback_shortfall(
+                run.callback_growth, self.rules.callback_count(settings)
+            )
+            run.host_shortfall = kept + (0 if estimate.card else shortfall)
+            run.pool_shortfall = (
+                shortfall // session.placement.budget.devices if estimate.card else 0
+            )
+        if self._target(point).argv or estimate.unseen:
+            session.note(
+                "A trial saves no Brax checkpoint and disables W&B; the job's own writes still happen."
+            )
+        self._trials[point.key] = run
+        session.save()
+        return run
+
+    def _target(self, point: Point) -> Target:
+        target = self.session.options.target
+        for name, value in point.placeholder.items():
+            target = target.filled(name, value)
+        return target
+
+    def _choices(self, point: Point) -> Choices:
+        given = self.session.options.choices
+        settings, env_args = (
+            {**given.settings, **point.settings},
+            {**given.env_args, **point.env_args},
+        )
+        return replace(given, settings=settings, env_args=env_args)
+
+    def _env_args(self, point: Point) -> dict[str, Any]:
+        return {**(self.description.env_args if self.description else {}), **point.env_args}
+
+    def _label(self, run: Run, point: Point) -> Run:
+        run.settings, run.env_args = self.settings(point), self._env_args(point)
+        return run
+
+    def _adopt(self, description: Description) -> None:
+        self.description, record = description, self.session.record
+        record.trainer, record.grows_with = description.trainer, dict(self.rules.grows_with)
+        record.settings = record.settings or description.settings
+        self.validate(Point())
+
+    def _keep(self, point: Point, estimate: Estimate) -> None:
+        self._estimates[point.key] = estimate
+        self.session.record.points.append(estimate)
+        self.session.save()
+
+    def _close_planner(self) -> None:
+        watch, self._planner = self._planner, None
+        if watch:
+            self.session.finish(watch)
+
+    def _rehearse(self, point: Point) -> Estimate:
+        watch, session = self._planner, self.session
+        assert watch is not None
+        assert self.description is not None
+        assert watch.seen.trainer_peer is not None
+        session.activity = f"planning {spell(point.changes)}".strip()
+        answers = watch.seen.answers
+        count = len(answers)
+        watch.seen.trainer_peer.send(Request(point.settings))
+        watch.until(lambda: len(answers) > count)
+        if len(answers) == count:
+            if count and watch.alarm:  # earlier sizes have left heap behind; ask a fresh child
+                self._close_planner()
+                self.open(point)
+                return self._estimates.get(point.key) or self._rehearse(point)
+            self._planner = None
+            return self._cut_short(watch, point)
+        self._require_the_right_device(watch.run)
+        rehearsal = answers[-1]
+        if isinstance(rehearsal, str):
+            session.note(
+                f"The job cannot be planned on shapes ({rehearsal}), so it was run under the gate."
+            )
+            self._close_planner()
+            self._require_a_device_here()
+            watch = session.start("trial", self._target(point), self._choices(point), explains=True)
+            self._trials[point.key] = run = self._observe(watch, point)
+            return estimate_from(run, run.settings, run.env_args, self._card)
+        present = session.placement.card is None
+        estimate = estimate_process(
+            rehearsal, self.settings(point), self._env_args(point), self._card, present
+        )
+        estimate.unseen += self.description.unseen
+        return estimate
+
+    @property
+    def _card(self) -> str | None:
+        device = self.session.placement.budget.device
+        return device.card if device else None
+
+    def _cut_short(self, watch: Watch, point: Point) -> Estimate:
+        """The planning child ended early. For want of memory, that is itself an estimate."""
+        run = self._label(self.session.finish(watch), point)
+        self._require_an_answer(run)
+        if run.outcome == "ok":
+            raise CannotTell(
+                f"The job's process left while {run.phase}, before it could be planned."
+            )
+        estimate = estimate_from(run, run.settings, run.env_args, self._card)
+        estimate.host.phase = run.phase
+        return estimate
+
+    def _observe(self, watch: Watch, point: Point) -> Run:
+        patience = Patience(watch)
+        with watch:
+            watch.until(patience)
+        return self._judge_observation(watch, point, patience)
+
+    def _conclude_observation(self, watch: Watch, point: Point, patience: Patience) -> None:
+        run = self._trials[point.key] = self._judge_observation(watch, point, patience)
+        self._require_a_device_here()
+        self._keep(point, estimate_from(run, run.settings, run.env_args, self._card))
+
+    def _judge_observation(self, watch: Watch, point: Point, patience: Patience) -> Run:
+        run = self._label(self.session.finish(watch), point)
+        self._require_an_answer(run)
+        if patience.gave_up and run.outcome == "ok":
+            raise CannotTell(patience.gave_up)
+        if run.outcome == "ok" and not run.completed:
+            self.session.note(
+                "The job was stopped once it was steady. Not seen: programs that it would first"
+                " compile later, such as a final evaluation."
+            )
+        self.session.note("The job really ran, with W&B disabled; its own writes still happen.")
+        return run
+
+    def _require_a_device_here(self) -> None:
+        if card := self.session.placement.card:
+            raise CannotTell(
+                f"This job has to run to be sized, and the {card.name} is not here. Only Brax's"
+                " trainers and a jaxmem.Job can be planned for an absent card."
+            )
+
+    def _require_an_answer(self, run: Run) -> None:
+        """The job's own failure is no answer about memory, and ends the command."""
+        budget = self.session.placement.budget
+        if run.outcome != "ok" and run.outcome not in OUT_OF_MEMORY:
+            how = "The job failed by itself" if run.outcome == "error" else "The job gave no answer"
+            raise CannotTell(f"{how}: {run.detail}")
+        self._require_the_right_device(run)
+        beyond = budget.host.bytes > budget.machine.bytes * 1.05
+        within = max(run.host_peak, run.host_promised) <= budget.host.bytes
+        if run.account == "host" and within and (beyond or (run.by_machine and budget.stated)):
+            raise CannotTell(f"This machine has less memory than the budget: {run.detail}.")
+
+    def _require_the_right_device(self, run: Run) -> None:
+        placement = self.session.placement
+        if placement.gpus and run.platform == "cpu":
+            raise CannotTell(
+                f"The job fell back to the CPU, although a GPU ({self._card}) is visible."
+                " `jaxmem doctor` may say why; --device cpu sizes it for the CPU."
+            )
+        if run.platform not in (None, "cpu") and not placement.gpus:
+            raise CannotTell(
+                f"The job runs on a {run.platform} device whose memory jaxmem cannot read."
+            )
+
+    def _why_no_trial(self, estimate: Estimate) -> str | None:
+        placement = self.session.placement
+        if placement.card:
+            return f"Planned, not run: the {placement.card.name} is not here."
+        available = self.session.host.available().bytes
+        if estimate.host.bytes > available:
+            return f"Planned, not run: this machine has only {format_size(available)} available."
+        if any(use.share > 1 for use in verdict.uses(estimate, placement.budget)[1:]):
+            return "Planned, not run: a trial is predicted to overflow the card."
+        return None

@@ -1,0 +1,1 @@
+"""Jobs, their trainers' rules, and config files. No JAX."""

@@ -1,0 +1,164 @@
+"""Config files: plain settings, or a `safe.yaml`."""
+
+import io
+import json
+import os
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from ..core.errors import BadInput, unknown
+from .values import MAX_BYTES, normalise, read_yaml
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT = 1
+ENVIRON_PREFIXES = ("JAX_", "XLA_", "CUDA_", "TF_", "NVIDIA_", "NCCL_")
+NETWORK = "network_factory"
+
+
+@dataclass(frozen=True)
+class Config:
+    """The contents of a config file.
+
+    Attributes:
+        settings: The trainer's plain arguments, for `train_fn(environment=env, **settings)`.
+        env_args: Keyword arguments of the env factory.
+        environ: Variables to set before JAX starts.
+        network: Keyword arguments of the trainer's `network_factory`.
+        job, trainer, evidence: What `jaxmem probe` sized, and what it found.
+    """
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_args: dict[str, Any] = field(default_factory=dict)
+    environ: dict[str, str] = field(default_factory=dict)
+    network: dict[str, Any] = field(default_factory=dict)
+    job: str | None = None
+    trainer: str | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """Read a YAML, JSON or TOML file. It never runs code, and leaves `os.environ` alone."""
+    try:
+        with open(Path(path).expanduser(), "rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise BadInput(f"it is larger than {MAX_BYTES // 1024} KiB")
+        return _interpret(_parse(raw.decode(json.detect_encoding(raw)), Path(path).suffix.lower()))
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BadInput(f"Cannot read {path}: it is not text in UTF-8 or UTF-16.") from None
+    except RecursionError:
+        raise BadInput(f"Cannot read {path}: it is nested too deeply.") from None
+    except ValueError as error:
+        raise BadInput(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
+
+
+def dump_config(config: Config) -> str:
+    data = {name: value for name, value in asdict(config).items() if value or name != "network"}
+    head = {"format": FORMAT, "job": data.pop("job"), "trainer": data.pop("trainer")}
+    writer, text = YAML(), io.StringIO()
+    writer.dump({**head, **data}, text)
+    return text.getvalue()
+
+
+def split_network(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Take out `network_factory: {...}` and `network_factory.name`, as Playground writes them."""
+    plain, network = {}, {}
+    for name, value in settings.items():
+        if name == NETWORK and isinstance(value, dict):
+            network.update(_folded(value))
+        elif name.startswith(f"{NETWORK}."):
+            network[name.removeprefix(f"{NETWORK}.")] = value
+        else:
+            plain[name] = value
+    return plain, network
+
+
+def _parse(text: str, suffix: str) -> Any:
+    if suffix == ".toml":
+        return tomllib.loads(text)
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=_no_repeats)
+    return read_yaml(text)
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in result:
+            raise BadInput(f"{name!r} is given twice")
+        result[name] = value
+    return result
+
+
+def _folded(mapping: dict[str, Any]) -> dict[str, Any]:
+    """Keys written all in capitals are read in lower case."""
+    return _no_repeats([(key.lower() if key.isupper() else key, v) for key, v in mapping.items()])
+
+
+def _without_config_dicts(value: Any) -> Any:
+    """`yaml.dump` of a ConfigDict keeps the settings under `_fields`."""
+    if not isinstance(value, dict):
+        return value
+    inner = value.get("state", value)
+    if isinstance(inner, dict) and isinstance(inner.get("_fields"), dict):
+        value = inner["_fields"]
+    return {key: _without_config_dicts(item) for key, item in value.items()}
+
+
+def _interpret(parsed: Any) -> Config:
+    data = _without_config_dicts(normalise(parsed, numbers=False))
+    if not isinstance(data, dict) or not data:
+        raise BadInput("it holds no `name: value` settings")
+    data = _folded(data)
+    sections = {"format", *Config.__dataclass_fields__}
+    (first, body), *others = data.items()
+    if not others and isinstance(body, dict) and first not in (*sections, NETWORK):
+        return _interpret(body)
+    if not data.keys() & {"format", "settings", "env_args", "environ"}:
+        data = {"settings": data}
+    for name in data.keys() - sections:
+        raise unknown("section", name, sections)
+    version = normalise(data.get("format", FORMAT))
+    if version != FORMAT:
+        raise BadInput(f"its format is {version!r}, and this jaxmem reads {FORMAT}; upgrade jaxmem")
+    settings, network = split_network(normalise(_folded(_section(data, "settings"))))
+    # jaxmem's own files quote only what is text.
+    env_args = normalise(_section(data, "env_args"), numbers="format" not in data)
+    return Config(
+        settings=settings,
+        env_args=env_args,
+        environ=_environ(_section(data, "environ")),
+        network={**normalise(_section(data, "network")), **network},
+        job=None if data.get("job") is None else str(data["job"]),
+        trainer=None if data.get("trainer") is None else str(data["trainer"]),
+        evidence=_section(data, "evidence"),
+    )
+
+
+def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
+    section = data.get(name)
+    if not isinstance(section, dict | None):
+        raise BadInput(f"`{name}` must hold `name: value` lines")
+    return section or {}
+
+
+def _environ(given: dict[str, Any]) -> dict[str, str]:
+    environ = {}
+    for name, value in given.items():
+        # A shared file must not be able to set LD_PRELOAD or PYTHONPATH.
+        if not name.upper().startswith(ENVIRON_PREFIXES) or not name.isidentifier():
+            raise BadInput(f"`environ` may set only JAX, XLA and CUDA variables, not {name!r}")
+        if isinstance(value, dict | list | None) or "\0" in str(value):
+            raise BadInput(f"`environ` needs a plain value for {name}")
+        environ[name.upper()] = str(value).lower() if isinstance(value, bool) else str(value)
+    return environ

@@ -1,0 +1,87 @@
+"""What the JOB on a command line names."""
+
+import re
+import shlex
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..core.errors import BadInput, unknown
+from ..scenarios import SCENARIOS
+
+# Not `${name}`, which belongs to the shell.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Literal["brax", "playground", "file", "module", "command", "pickle"]
+    text: str  # as the user wrote it
+    where: str = ""  # the file or module
+    name: str = ""
+    argv: list[str] = field(default_factory=list)
+
+    @property
+    def placeholders(self) -> list[str]:
+        return sorted({name for word in self.argv for name in _PLACEHOLDER.findall(word)})
+
+    @property
+    def shell_words(self) -> str:
+        """How to name this job in another jaxmem command."""
+        return f"-- {self.text}" if self.argv else shlex.quote(self.text)
+
+    @property
+    def slug(self) -> str:
+        scripts = [word for word in self.argv if word.endswith((".py", ".sh"))]
+        if self.argv:
+            stem = Path((scripts or self.argv)[0]).stem
+        else:
+            stem = Path(self.where).stem if self.kind == "file" else self.text
+        return re.sub(r"[^\w]+", "-", stem).strip("-")[:40] or "job"
+
+    def filled(self, name: str, value: int) -> "Target":
+        argv = [word.replace(f"{{{name}}}", str(value)) for word in self.argv]
+        return Target("command", shlex.join(argv), argv=argv)
+
+
+def command_target(argv: list[str]) -> Target:
+    if not shutil.which(argv[0]):
+        if Path(argv[0]).is_file():
+            raise BadInput(f"{argv[0]!r} is not executable. Did you mean `-- python {argv[0]}`?")
+        raise BadInput(f"Command not found: {argv[0]!r}.")
+    script = argv[1] if len(argv) > 1 and Path(argv[0]).name.startswith("python") else ""
+    if script.endswith(".py") and not _PLACEHOLDER.search(script):
+        _require_file(script)
+    return Target("command", shlex.join(argv), argv=list(argv))
+
+
+def parse_target(text: str) -> Target:
+    if text in SCENARIOS:
+        return Target("module", text, f"jaxmem.scenarios.{SCENARIOS[text][0]}", "job")
+    where, colon, name = text.rpartition(":")
+    if not colon and text.endswith(".py"):
+        raise BadInput(
+            f"Name the env or Job in the file, as in {text}:MyEnv,"
+            f" or give the command that trains, as in `-- python {text}`."
+        )
+    if not colon:
+        error = unknown("job", text, SCENARIOS)
+        raise BadInput(f"{error} Or brax:NAME, playground:NAME, file.py:name, or `-- COMMAND`.")
+    if not where or not name:
+        raise BadInput(f"{text!r} needs a name on both sides of the colon, as in brax:ant.")
+    if where == "brax":
+        return Target("brax", text, name=name)
+    if where == "playground":
+        return Target("playground", text, name=name)
+    if where.endswith(".py") or "/" in where:
+        _require_file(where)
+        return Target("file", text, str(Path(where).expanduser().resolve()), name)
+    return Target("module", text, where, name)
+
+
+def _require_file(name: str) -> None:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        beside = [file.name for file in path.parent.glob("*.py")] if path.parent.is_dir() else []
+        raise unknown("file", name, beside) if beside else BadInput(f"No such file: {name!r}.")

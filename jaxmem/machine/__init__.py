@@ -1,0 +1,1 @@
+"""Budgets and sensors: host, cgroups, WSL, NVML and the card catalogue."""

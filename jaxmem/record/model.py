@@ -1,0 +1,120 @@
+"""What `record.json` holds. Every field added later needs a default, so that old records open."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from ..core.budget import Budget
+from ..core.estimate import Estimate
+from ..core.finding import Finding
+from ..core.outcome import Outcome, Verdict
+from ..core.program import Program
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+@dataclass
+class Run:
+    """One watched process tree. Its timeline and log are `runs/<name>.jsonl` and `.log`."""
+
+    name: str
+    purpose: Literal["plan", "trial", "train"]
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_args: dict[str, Any] = field(default_factory=dict)
+    outcome: Outcome | None = None  # None while it runs, or if its supervisor died
+    detail: str | None = None
+    traceback: str | None = None
+    status: int | None = None
+    completed: bool = False  # it ran to its own end
+    account: Literal["host", "device"] | None = None  # which memory ran out
+    by_machine: bool = False  # the machine ran short, and not the budget
+    seconds: float = 0
+    phase: str = "starting"
+    platform: str | None = None
+    gated: bool | None = None  # None if no JAX program was seen
+    own_programs: int = 0  # those that are more than one JAX operation
+    programs: list[Program] = field(default_factory=list)
+    host_peak: int = 0
+    phase_peaks: dict[str, int] = field(default_factory=dict)
+    pool_peak: int | None = None
+    outside_peak: int | None = None
+    # The most that the gate found resident plus planned. Untouched pages are in no measurement.
+    host_promised: int = 0
+    pool_promised: int | None = None
+    callback_growth: dict[str, list[int]] = field(default_factory=dict)
+    # What the full-length job needs beyond this trial.
+    host_shortfall: int = 0
+    pool_shortfall: int = 0
+
+    def value(self, name: str) -> Any:
+        return self.env_args.get(name, self.settings.get(name))
+
+
+@dataclass
+class Answer:
+    """Settings that fit."""
+
+    settings: dict[str, Any]
+    env_args: dict[str, Any]
+    verified: bool
+    host_peak_bytes: int
+    device_peak_bytes: int | None
+    changes: dict[str, Any] = field(default_factory=dict)  # from the job as it was given
+    keeps_learning: bool = True
+    command: str | None = None
+
+
+@dataclass
+class Record:
+    kind: Literal["estimate", "check", "probe", "run"]
+    job: str
+    budget: Budget
+    format: int = FORMAT
+    jaxmem: str = ""
+    created: str = ""
+    command: list[str] = field(default_factory=list)
+    machine: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    environ: dict[str, str] = field(default_factory=dict)
+    trainer: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    varied: str | None = None
+    points: list[Estimate] = field(default_factory=list)
+    focus: int | None = None  # the point that the findings are about
+    cards: dict[str, Budget] = field(default_factory=dict)  # where several are compared
+    runs: list[Run] = field(default_factory=list)
+    verdict: Verdict | None = None
+    reason: str | None = None
+    safe: Answer | None = None
+    nearest: Answer | None = None
+    findings: list[Finding] = field(default_factory=list)
+    grows_with: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    next_command: str | None = None
+    finished: bool = False
+
+    @property
+    def trials(self) -> list[Run]:
+        return [run for run in self.runs if run.purpose == "trial"]
+
+    @property
+    def point(self) -> Estimate | None:
+        known = self.focus is not None and 0 <= self.focus < len(self.points)
+        return self.points[self.focus or 0] if known else None
+
+    @property
+    def failed_run(self) -> Run | None:
+        last = self.runs[-1] if self.runs else None
+        return last if last and last.outcome in ("error", "timeout", "killed") else None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def parse(kind: type[T], data: Any) -> T:
+    return _adapter(kind).validate_python(data)

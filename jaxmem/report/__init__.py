@@ -1,0 +1,1 @@
+"""Terminal, Markdown and HTML views. They read records and nothing else."""

@@ -1,0 +1,76 @@
+"""What `--json` prints. These keys are promised to scripts, so they are few."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ..core.estimate import Estimate
+from ..record.model import Answer, Record, Run
+from .summary import cost_line
+
+
+def _point(point: Estimate) -> dict[str, Any]:
+    return {
+        "settings": point.settings,
+        "env_args": point.env_args,
+        "device": point.card or "cpu",
+        "plan_bytes": point.plan_bytes,
+        "host_peak_bytes": point.host.bytes,
+        "host_basis": point.host.basis,
+        "device_peak_bytes": point.device_bytes,
+        "outside_pool_bytes": point.outside_pool and point.outside_pool.bytes,
+        "lower_bound": point.at_least,
+        "unseen": point.unseen,
+        "programs": [
+            {
+                "name": program.name,
+                "source": program.site,
+                "plan_bytes": program.plan.bytes,
+                "groups": program.attribution and program.attribution.groups,
+            }
+            for program in point.programs
+        ],
+    }
+
+
+def _answer(answer: Answer | None) -> dict[str, Any] | None:
+    keys = ("settings", "env_args", "verified", "host_peak_bytes", "device_peak_bytes", "command")
+    return {key: getattr(answer, key) for key in keys} if answer else None
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return {
+        "settings": run.settings,
+        "env_args": run.env_args,
+        "outcome": run.outcome,
+        "host_peak_bytes": run.host_peak,
+        "device_peak_bytes": run.pool_peak,
+    }
+
+
+def as_json(record: Record, folder: str | None) -> dict[str, Any]:
+    budget, failed = record.budget, record.failed_run
+    result: dict[str, Any] = {
+        "job": record.job,
+        "record": folder,
+        "reason": record.reason,
+        "error": failed and (failed.traceback or failed.detail),
+        "budget": {
+            "host_bytes": budget.host.bytes,
+            "host_origin": budget.host.origin,
+            "device_bytes": budget.device and budget.device.pool.bytes,
+            "margin": budget.margin,
+        },
+        "findings": [asdict(finding) for finding in record.findings],
+        "notes": record.notes,
+    }
+    if record.kind == "run":
+        return {**result, **_run(record.runs[-1] if record.runs else Run("", "train"))}
+    result["points"] = [_point(point) for point in record.points]
+    result["trials"] = [_run(run) for run in record.trials]
+    if record.kind == "estimate":
+        line = cost_line(record) or (None, None)
+        return {**result, "fixed_bytes": line[0], "per_env_bytes": line[1]}
+    result.update(verdict=record.verdict, nearest=_answer(record.nearest))
+    if record.kind == "probe":
+        return {**result, "safe": _answer(record.safe)}
+    return {**result, "verified": any(run.outcome == "ok" for run in record.trials)}

@@ -1,0 +1,106 @@
+"""Two records, term by term."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..core.estimate import Estimate
+from ..core.sizes import format_size
+from ..record.model import Record
+from . import summary
+from .blocks import Block, Headline, Paragraph, Section, Table
+
+
+def sections(a: Record, b: Record) -> list[Section]:
+    def table(caption: str, sizes: Callable[[Estimate], Mapping[str, int]]) -> list[Block]:
+        return _sizes(caption, *(sizes(r.point) if r.point else {} for r in (a, b)))
+
+    def groups(point: Estimate) -> dict[str, int]:
+        return (
+            point.largest.attribution.groups if point.largest and point.largest.attribution else {}
+        )
+
+    terms = [
+        *_sizes("Peaks", _peaks(a), _peaks(b)),
+        *table("Host RAM", lambda p: p.host.terms),
+        *table("GPU pool", lambda p: p.pool.terms if p.pool else {}),
+        *table("The largest plan, by group", groups),
+        *table("Plans", lambda p: {program.name: program.plan.bytes for program in p.programs}),
+        *_sizes("Findings", *({f.code: f.bytes for f in r.findings} for r in (a, b))),
+    ]
+    before, after = _inputs(a), _inputs(b)
+    changed = [
+        [name, str(before.get(name, "-")), str(after.get(name, "-"))]
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    ]
+    differences: Block = (
+        Table(["", "A", "B"], changed, "lll")
+        if changed
+        else Paragraph("Nothing that was recorded.")
+    )
+    sides = [
+        Paragraph(f"{r.kind} of {r.job}. {summary.headline(r).title}.", f"{n}:")
+        for n, r in (("A", a), ("B", b))
+    ]
+    found = [
+        Section("", [_headline(a, b), *sides]),
+        Section("What differs", [differences]),
+        Section("Term by term", terms),
+    ]
+    return [section for section in found if section.blocks]
+
+
+def _headline(a: Record, b: Record) -> Headline:
+    before, after = _peaks(a), _peaks(b)
+    for name in before:
+        if name in after:
+            change = after[name] - before[name]
+            title = f"B needs {format_size(abs(change))} {'more' if change > 0 else 'less'} than A"
+            detail = f"{name}: {format_size(before[name])} in A, {format_size(after[name])} in B."
+            return Headline(
+                title if change else "B needs the same as A",
+                detail,
+                "bad" if change > 0 else "good",
+            )
+    return Headline("No peak to compare", "The records have no figure of the same kind.", "unsure")
+
+
+def _peaks(record: Record) -> dict[str, int]:
+    point, peaks = record.point, {}
+    if point and record.kind != "run":
+        peaks.update({"GPU pool, predicted": point.pool.bytes} if point.pool else {})
+        peaks[f"Host RAM, predicted for {'a GPU run' if point.pool else 'the CPU'}"] = (
+            point.host.bytes
+        )
+    run = (
+        record.runs[-1]
+        if record.kind == "run" and record.runs
+        else point and summary.trial_of(record, point)
+    )
+    if run and run.outcome:
+        peaks.update({"GPU pool, measured": run.pool_peak} if run.pool_peak else {})
+        peaks["Host RAM, measured"] = run.host_peak
+    return peaks
+
+
+def _inputs(record: Record) -> dict[str, Any]:
+    point = record.point
+    settings = {**point.settings, **point.env_args} if point else record.settings
+    machine = {"job": record.job, "device": summary.device_name(record), "machine": record.machine}
+    return {**machine, **settings, **record.versions, **record.environ}
+
+
+def _sizes(caption: str, a: Mapping[str, int], b: Mapping[str, int]) -> list[Block]:
+    rows = []
+    for name in {**a, **b}:
+        change = b.get(name, 0) - a.get(name, 0)
+        sides = [format_size(side[name]) if name in side else "-" for side in (a, b)]
+        comparable = bool(a and b) and (caption != "Peaks" or "-" not in sides)
+        rows.append(
+            [
+                name,
+                *sides,
+                f"{'+' if change > 0 else ''}{format_size(change)}" if comparable else "",
+            ]
+        )
+    return [Table(["", "A", "B", "change"], rows, "lrrr", caption)] if rows else []

@@ -1,0 +1,38 @@
+"""The view of `jaxmem doctor`."""
+
+from ..core.sizes import format_size
+from ..flows.doctor import Examination, GpuState
+from .blocks import Block, Headline, Paragraph, Table
+from .causes import causes
+
+
+def _gpu_row(gpu: GpuState) -> list[str]:
+    users = ", ".join(f"pid {pid} ({format_size(size)})" for pid, size in (gpu.users or {}).items())
+    return [
+        gpu.name + ("" if gpu.visible else " (hidden)"),
+        format_size(gpu.total_bytes),
+        format_size(gpu.free_bytes),
+        f"{format_size(gpu.pool.bytes)}, {gpu.pool.origin}" if gpu.pool else "unknown",
+        "unknown" if gpu.users is None else users or "nobody that NVML lists",
+    ]
+
+
+def blocks(found: Examination) -> list[Block]:
+    count = len(found.findings)
+    title = f"{count} thing{'s' * (count > 1)} to look at" if count else "Nothing wrong was found"
+    backend = f"JAX runs on the {found.backend.upper()}" if found.backend else "JAX does not start"
+    limits = [[format_size(limit.bytes), limit.origin] for limit in found.host_limits]
+    shown: list[Block] = [
+        Headline(title, f"{found.machine}. {backend}.", "unsure" if count else "good"),
+        Table(["", ""], limits, "rl", "Host budget (the least of these):"),
+    ]
+    if found.gpus:
+        columns = ["GPU", "total", "free", "XLA's pool", "used by"]
+        shown.append(Table(columns, [_gpu_row(gpu) for gpu in found.gpus], "lrrll"))
+    versions = Paragraph(", ".join(f"{n} {v}" for n, v in found.versions.items()), "Versions:")
+    return [
+        *shown,
+        *causes(found.findings),
+        *(Paragraph(n, "Note:") for n in found.notes),
+        versions,
+    ]

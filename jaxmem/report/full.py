@@ -1,0 +1,249 @@
+"""The whole view of a record, for a page or a bug report."""
+
+import shlex
+
+from ..core.estimate import Estimate, Peak, spell
+from ..core.sizes import format_duration, format_size
+from ..record.model import Record, Run
+from ..record.store import Opened
+from ..record.timeline import Timeline, thinned
+from . import summary
+from .blocks import Block, Chart, Code, Mark, Paragraph, Section, Table
+from .causes import causes
+
+_DRAWN_SAMPLES = 500
+_DRAWN_SPANS = 150
+
+
+def sections(opened: Opened) -> list[Section]:
+    record = opened.record
+    found = causes(record.findings)
+    top = [summary.headline(record), *summary.conclusion(record), *_settings(record), *found[:1]]
+    sizes = [*_sizes_chart(record), *summary.evidence(record)]
+    all_sections = [
+        Section("", [*top, summary.job_line(record)]),
+        Section(f"Memory against {record.varied or 'size'}", sizes),
+        Section("Where the peak goes", _peak(record.point, record) if record.point else []),
+        Section("Memory over time", _over_time(opened)),
+        Section("Other findings", found[1:]),
+        Section("Notes", summary.remarks(record)),
+        Section("To reproduce", _reproduce(record)),
+    ]
+    return [section for section in all_sections if section.blocks]
+
+
+def _settings(record: Record) -> list[Block]:
+    if not record.safe or record.safe.command or not record.next_command:
+        return []
+    return [Code(record.next_command, "Train with these settings:")]
+
+
+def _limits(record: Record, on_gpu: bool) -> list[tuple[float, str, str]]:
+    budget = record.budget
+    limit = budget.device.pool.bytes if on_gpu and budget.device else budget.host.bytes
+    levels = [(float(limit), "budget", f"budget {format_size(limit)}")]
+    if budget.margin and record.kind != "run":
+        levels.append((budget.less_margin(limit), "margin", f"less the {budget.margin:.0%} margin"))
+    return levels
+
+
+def _sizes_chart(record: Record) -> list[Block]:
+    name = record.varied or ""
+    points = [p for p in summary.ordered_points(record) if type(p.value(name)) is int]
+    if len(points) < 2 or record.cards:
+        return []
+    on_gpu = any(point.pool for point in points)
+    values = [point.value(name) for point in points]
+    chart = Chart("GPU pool" if on_gpu else "Host RAM", name, values[-1] >= 20 * values[0])
+    chart.levels = _limits(record, on_gpu)
+    for value, point in zip(values, points, strict=True):
+        peak, trial = point.pool or point.host, summary.trial_of(record, point)
+        title = f"{name} = {value}: "
+        if peak.basis != "measured":
+            chart.marks.append(Mark(value, peak.bytes, peak.basis, title + format_size(peak.bytes)))
+        if trial and (size := trial.pool_peak if on_gpu else trial.host_peak):
+            style = "measured" if trial.outcome == "ok" else "failed"
+            chart.marks.append(
+                Mark(value, size, style, f"{title}{format_size(size)}, {trial.outcome}")
+            )
+        if record.safe and record.safe.changes.get(name) == value:
+            chart.marks.insert(0, Mark(value, peak.bytes, "chosen", f"{title}chosen"))
+    chart.lines["extrapolated"] = [
+        (v, (p.pool or p.host).bytes) for v, p in zip(values, points, strict=True)
+    ]
+    return [chart]
+
+
+def terms_table(peak: Peak, account: str) -> Table:
+    total = max(peak.bytes, 1)
+    rows = [[name, format_size(size), _basis(name, peak)] for name, size in peak.terms.items()]
+    caption = f"{account}: {format_size(peak.bytes)} while {peak.phase}"
+    return Table(
+        ["term", "size", "basis"], rows, "lrl", caption, [n / total for n in peak.terms.values()]
+    )
+
+
+def _basis(term: str, peak: Peak) -> str:
+    if term.endswith(("(allowance)", "(extrapolated)")):
+        return "extrapolated"
+    if term.startswith(("process base", "compiler's", "imports", "measured")):
+        return "extrapolated" if peak.basis == "extrapolated" else "measured"
+    return "planned"
+
+
+def _peak(point: Estimate, record: Record) -> list[Block]:
+    accounts = (
+        ("GPU pool", point.pool),
+        ("GPU, outside the pool", point.outside_pool),
+        ("Host RAM", point.host),
+    )
+    blocks: list[Block] = [terms_table(peak, name) for name, peak in accounts if peak]
+    blocks += filter(None, [summary.groups_table(record)])
+    program = point.largest
+    if program and program.attribution:
+        buffers = sorted([*program.attribution.buffers, *program.constants], key=lambda b: -b.bytes)
+        rows = [
+            [
+                format_size(b.bytes),
+                f"{b.count} x {b.type}" if b.count > 1 else b.type,
+                b.label,
+                b.group,
+                b.source or "",
+            ]
+            for b in buffers[:10]
+        ]
+        if rows:
+            blocks.append(
+                Table(
+                    ["planned", "shape", "what", "group", "source"],
+                    rows,
+                    "rllll",
+                    "Largest buffers",
+                )
+            )
+    rows = [
+        [
+            p.name,
+            format_size(p.plan.bytes),
+            format_size(p.plan.scratch),
+            format_size(p.constant_bytes),
+            p.site or "",
+        ]
+        for p in point.programs
+    ]
+    if rows:
+        blocks.append(
+            Table(
+                ["program", "plan", "scratch", "constants", "called at"], rows, "lrrrl", "Programs"
+            )
+        )
+    return blocks
+
+
+def _over_time(opened: Opened) -> list[Block]:
+    record = opened.record
+    real = [run for run in record.runs if run.purpose != "plan"] or record.runs[-1:]
+    chosen = [
+        r for r in real if record.safe and r.settings == record.safe.settings and r.outcome == "ok"
+    ]
+    blocks: list[Block] = []
+    for run in {run.name: run for run in [*chosen[-1:], *real[-1:]]}.values():
+        timeline = opened.timelines.get(run.name)
+        if timeline and timeline.samples:
+            blocks += [*_timeline_charts(record, run, timeline), Paragraph(ending(run, timeline))]
+        if record.kind == "run" and run.traceback:
+            blocks.append(Code(run.traceback.strip()))
+    if len(real) > 1:
+        name = record.varied or "num_envs"
+        rows = [
+            [
+                str(r.value(name)),
+                r.outcome or "cut short",
+                format_size(r.host_peak),
+                format_duration(r.seconds),
+            ]
+            for r in real
+        ]
+        blocks.append(
+            Table([name, "outcome", "measured host peak", "time"], rows, "rlrr", "Trials")
+        )
+    return blocks
+
+
+def last_phase(run: Run, timeline: Timeline) -> str:
+    phases = timeline.of_kind("phase")
+    return str(phases[-1].get("name")) if phases else run.phase
+
+
+def ending(run: Run, timeline: Timeline) -> str:
+    last, peak = timeline.samples[-1], max(run.host_peak, *(s.host for s in timeline.samples))
+    how = f"ended as {run.outcome}" if run.outcome else "just stops"
+    compiles = len(timeline.of_kind("compiled"))
+    return (
+        f"Run {run.name} {how} after {format_duration(last.t)}, while {last_phase(run, timeline)}. Host RAM"
+        f" peaked at {format_size(peak)}; the last reading was {format_size(last.host)}."
+        + (f" Compilations recorded: {compiles}." if compiles else "")
+    )
+
+
+def _timeline_charts(record: Record, run: Run, timeline: Timeline) -> list[Chart]:
+    samples, end = thinned(timeline.samples, _DRAWN_SAMPLES), timeline.samples[-1]
+    unit, label = (
+        (3600, "hours") if end.t > 7200 else (60, "minutes") if end.t > 600 else (1, "seconds")
+    )
+    value = run.value(record.varied) if record.varied else None
+    which = f", {run.purpose} at {record.varied} = {value}" if value else ""
+    host = Chart(
+        f"Host RAM{which}", label, lines={"measured": [(s.t / unit, s.host) for s in samples]}
+    )
+    charts = [host]
+    host.levels = _limits(record, False)
+    if pool := [(s.t / unit, float(s.pool)) for s in samples if s.pool is not None]:
+        outside = [(s.t / unit, float(s.outside)) for s in samples if s.outside is not None]
+        lines = {"measured": pool, **({"outside": outside} if outside else {})}
+        charts.append(Chart(f"GPU pool{which}", label, lines=lines, levels=_limits(record, True)))
+    phases = timeline.of_kind("phase")
+    ends = [event["t"] for event in phases[1:]] + [end.t]
+    spans = [
+        (
+            event["t"] / unit,
+            until / unit,
+            str(event.get("name")).split(" ")[0],
+            str(event.get("name")),
+        )
+        for event, until in zip(phases, ends, strict=False)
+    ]
+    spans = [span for span in spans if span[2] in ("compiling", "running")]
+    for chart in charts:
+        chart.spans = sorted(spans, key=lambda span: (span[2] != "running", span[0] - span[1]))[
+            :_DRAWN_SPANS
+        ]
+    if run.outcome != "ok":
+        title = run.detail or "the record stops here"
+        host.marks.append(Mark(end.t / unit, end.host, "failed", title))
+    return charts
+
+
+def _reproduce(record: Record) -> list[Block]:
+    budget = record.budget
+    rows = [
+        ["machine", record.machine],
+        ["host budget", f"{format_size(budget.host.bytes)}, {budget.host.origin}"],
+        *(
+            [["GPU pool", f"{format_size(budget.device.pool.bytes)}, {budget.device.pool.origin}"]]
+            if budget.device
+            else []
+        ),
+        [
+            "versions",
+            ", ".join(f"{n} {v}" for n, v in {"jaxmem": record.jaxmem, **record.versions}.items()),
+        ],
+        [
+            "variables",
+            ", ".join(f"{n}={v}" for n, v in record.environ.items()) or "none of JAX, XLA or CUDA",
+        ],
+        ["settings", spell(record.safe.settings if record.safe else record.settings) or "none"],
+        ["recorded", record.created],
+    ]
+    command: list[Block] = [Code(shlex.join(record.command))] if record.command else []
+    return [*command, Table(["", ""], rows, "ll")]

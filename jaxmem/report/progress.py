@@ -1,0 +1,44 @@
+"""Progress on stderr: one line that is redrawn on a terminal, plain lines elsewhere."""
+
+import contextlib
+import shutil
+import sys
+import time
+
+from .blocks import inert
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._started = self._printed_at = time.monotonic()
+        self._live = sys.stderr.isatty()
+        self._activity = ""
+        self._drawn = False
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._write("")
+
+    def status(self, activity: str, detail: str) -> None:
+        now = time.monotonic()
+        line = " ".join(inert(f"{activity} ({detail})").split())
+        line = f"[{now - self._started:4.0f} s] {line}"
+        if self._live:
+            self._write(line[: shutil.get_terminal_size().columns - 1])
+            self._drawn = True
+        elif activity != self._activity or now - self._printed_at > 60:
+            self._write(f"{line}\n")
+            self._activity, self._printed_at = activity, now
+
+    def say(self, text: str) -> None:
+        self._write(f"jaxmem: {inert(text)}\n")
+
+    def warn(self, text: str) -> None:
+        self.say(f"warning: {text}")
+
+    def _write(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a closed or full stderr must not end the watch
+            print("\r\x1b[K" * self._drawn + text, end="", file=sys.stderr, flush=True)
+        self._drawn = False

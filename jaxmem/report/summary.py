@@ -1,0 +1,224 @@
+"""The short view of a record: verdict, evidence, cause."""
+
+import re
+
+from ..core.estimate import Estimate, spell
+from ..core.outcome import OUT_OF_MEMORY
+from ..core.sizes import format_duration, format_size
+from ..record.model import Answer, Record, Run
+from ..sizing import verdict
+from ..sizing.model import fit_line
+from .blocks import Block, Code, Headline, Paragraph, Table, Tone
+from .causes import causes
+
+_RUN_TITLES = {
+    "ok": "Finished",
+    "refused": "Refused before it could allocate",
+    "stopped": "Stopped before memory ran out",
+    "host-oom": "Out of host memory",
+    "device-oom": "Out of GPU memory",
+    "killed": "Killed",
+    "timeout": "Timed out",
+    "error": "The job failed by itself",
+}
+_SIZES = ("num_envs", "batch_size", "num_minibatches", "unroll_length", "num_eval_envs")
+
+
+def device_name(record: Record) -> str:
+    budget = record.budget
+    name = " and ".join(record.cards) or (budget.device.card if budget.device else "CPU")
+    return f"{budget.devices} x {name}" if budget.devices > 1 else name
+
+
+def headline(record: Record) -> Headline:
+    reason = record.reason or ""
+    if not record.finished and not reason:
+        phase = f", last seen {record.runs[-1].phase}" if record.runs else ""
+        return Headline("Cut short", f"The record stops before the command ended{phase}.", "unsure")
+    if record.kind == "run" and record.runs and record.runs[-1].outcome:
+        run = record.runs[-1]
+        tone: Tone = (
+            "good" if run.outcome == "ok" else "bad" if run.outcome in OUT_OF_MEMORY else "unsure"
+        )
+        peaks = f"Measured peak {format_size(run.host_peak)} of host RAM"
+        peaks += f" and {format_size(run.pool_peak)} of the GPU pool" if run.pool_peak else ""
+        detail = f"{peaks}, in {format_duration(run.seconds)}."
+        return Headline(
+            _RUN_TITLES[run.outcome or "ok"], f"{reason}. {detail}" if reason else detail, tone
+        )
+    if record.safe:
+        how = "Verified by a trial: peak" if record.safe.verified else "Planned, not run: peak"
+        return Headline(f"Safe: {spell(record.safe.changes)}", f"{how} {reason}.", "good")
+    if record.verdict == "fits":
+        return Headline("Fits", reason, "good")
+    if record.verdict == "too-large":
+        return Headline("Too large", reason, "bad")
+    if record.verdict == "unknown":
+        return Headline("Cannot tell", reason, "unsure")
+    host = record.budget.host
+    detail = f"Budget: {format_size(host.bytes)} of host RAM ({host.origin})"
+    if (card := record.budget.device) and not record.cards:
+        detail += f"; {format_size(card.pool.bytes)} of GPU pool ({card.pool.origin})"
+    return Headline(f"Estimate for {device_name(record)}", f"{detail}.", "good")
+
+
+def trial_of(record: Record, point: Estimate) -> Run | None:
+    same = (
+        r for r in record.trials if (r.settings, r.env_args) == (point.settings, point.env_args)
+    )
+    return next(same, None)
+
+
+def standing(record: Record, point: Estimate) -> str:
+    budget, trial = record.cards.get(point.card or "", record.budget), trial_of(record, point)
+    if trial and trial.outcome != "ok":
+        return trial.outcome or "cut short"
+    share = verdict.tightest(point, budget, trial).share
+    if share > 1 or point.at_least:
+        return "too large"
+    if share > 1 - budget.margin:
+        return "inside the margin"
+    return "fits, verified" if trial else "needs a trial" if point.unseen else "fits"
+
+
+def ordered_points(record: Record) -> list[Estimate]:
+    name = record.varied or "num_envs"
+    cards = list(record.cards)
+    return sorted(
+        record.points,
+        key=lambda p: (
+            cards.index(p.card) if p.card in cards else 0,
+            p.value(name) if type(p.value(name)) is int else 0,
+        ),
+    )
+
+
+def points_table(record: Record) -> Table:
+    name, on_gpu = record.varied or "num_envs", any(point.pool for point in record.points)
+    columns = [name, "largest plan", "GPU pool" if on_gpu else "predicted"]
+    columns += ["measured"] if record.trials else []
+    columns += ["host RAM (extrapolated)"] if on_gpu else []
+    rows = []
+    for point in ordered_points(record):
+        trial, peak = trial_of(record, point), point.pool or point.host
+        predicted = ("over " if point.at_least and peak.basis == "measured" else "") + format_size(
+            peak.bytes
+        )
+        row = [
+            str(point.value(name) or "-"),
+            format_size(point.plan_bytes) if point.programs else "-",
+            predicted,
+        ]
+        if record.trials:
+            row.append(
+                format_size(trial.pool_peak if on_gpu else trial.host_peak) if trial else "-"
+            )
+        row += [format_size(point.host.bytes)] if on_gpu else []
+        if record.cards:
+            limit = record.cards[point.card or ""].device
+            row = [point.card or "", *row, format_size(limit and limit.pool.bytes)]
+        rows.append([*row, standing(record, point)])
+    columns = ["card", *columns, "pool limit"] if record.cards else columns
+    return Table([*columns, ""], rows, "r" * len(columns) + "l")
+
+
+def cost_line(record: Record) -> tuple[int, int] | None:
+    """The fixed cost and the cost of each unit of the varied value."""
+    card = record.points[0].card if record.points else None
+    known = [p for p in record.points if p.card == card and p.programs and record.varied]
+    return fit_line([(p.value(record.varied or ""), (p.pool or p.host).bytes) for p in known])
+
+
+def groups_table(record: Record) -> Table | None:
+    program = record.point.largest if record.point else None
+    if not program or not program.attribution or not program.plan.bytes:
+        return None
+    total = program.plan.bytes
+    groups = [(g, size) for g, size in program.attribution.groups.items() if size >= total / 200]
+    if rest := total - sum(size for _, size in groups):
+        groups.append(("smaller groups", rest))
+    rows = [
+        [g, format_size(n), f"{n / total:.0%}", record.grows_with.get(g, "")] for g, n in groups
+    ]
+    value = record.point.value(record.varied or "num_envs") if record.point else None
+    at = f" at {record.varied or 'num_envs'} = {value}" if value else ""
+    caption = f"The plan of {program.name}{at}, {format_size(total)}:"
+    columns = ["group", "planned", "share", "grows with" if record.grows_with else ""]
+    return Table(columns, rows, "lrrl", caption, [size / total for _, size in groups])
+
+
+def _nearest(answer: Answer) -> Paragraph:
+    peak = format_size(answer.device_peak_bytes or answer.host_peak_bytes)
+    effect = "The batch stays the same." if answer.keeps_learning else "That changes learning."
+    return Paragraph(
+        f"{spell(answer.changes)}, planned at {peak} and not run. {effect}", "Nearest that fits:"
+    )
+
+
+def conclusion(record: Record) -> list[Block]:
+    blocks: list[Block] = []
+    if (failed := record.failed_run) and failed.traceback and record.kind != "run":
+        blocks.append(Code(failed.traceback.strip()))
+    if record.nearest:
+        blocks.append(_nearest(record.nearest))
+    if record.safe and record.safe.command:
+        blocks.append(Code(record.safe.command, "Command:"))
+    return blocks
+
+
+def remarks(record: Record) -> list[Block]:
+    notes, point = list(record.notes), record.point
+    if point and point.unseen and record.kind != "run":
+        notes.append(f"No plan covers {' or '.join(point.unseen)}.")
+    for peak in filter(
+        None, (point.pool, point.outside_pool, point.host) if point and point.pool else ()
+    ):
+        allowed = {n: size for n, size in peak.terms.items() if n.endswith("(allowance)")}
+        notes += [
+            f"Allowed for: {re.sub(' .allowance.', '', n)}, {format_size(s)}."
+            for n, s in allowed.items()
+        ]
+    notes += [
+        p.attribution.note
+        for p in (point.programs if point else [])
+        if p.attribution and p.attribution.note
+    ]
+    return [Paragraph(note, "Note:") for note in dict.fromkeys(notes)]
+
+
+def job_line(record: Record) -> Paragraph:
+    settings = record.safe.settings if record.safe else record.settings
+    shown = {
+        n: settings[n]
+        for n in (*_SIZES, "num_timesteps", "episode_length")
+        if n in settings and n != record.varied
+    }
+    trainer = f", {record.trainer} trainer" if record.trainer else ""
+    return Paragraph(
+        f"{record.job} on {device_name(record)}{trainer}" + (f"; {spell(shown)}" if shown else ""),
+        "Job:",
+    )
+
+
+def evidence(record: Record) -> list[Block]:
+    blocks: list[Block] = []
+    if record.points and record.kind in ("estimate", "probe"):
+        blocks.append(points_table(record))
+        if (line := cost_line(record)) and line[1] > 0 and line[0] >= 0:
+            unit = "env" if record.varied == "num_envs" else f"unit of {record.varied}"
+            blocks.append(
+                Paragraph(
+                    f"{format_size(line[0])} fixed, and {format_size(line[1])} for each {unit}."
+                )
+            )
+    return blocks
+
+
+def summary(record: Record) -> list[Block]:
+    blocks = [headline(record), *evidence(record), *conclusion(record)]
+    refused = record.kind == "run" and record.runs and record.runs[-1].outcome == "refused"
+    if (record.kind == "estimate" or record.verdict == "too-large" or refused) and (
+        table := groups_table(record)
+    ):
+        blocks.append(table)
+    return [*blocks, *causes(record.findings), *remarks(record), job_line(record)]

@@ -1,0 +1,60 @@
+"""Blocks on a terminal. Text is never read as markup or as control codes."""
+
+from collections.abc import Iterable
+from typing import IO
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table as Grid
+from rich.text import Text
+
+from .blocks import Block, Cause, Code, Headline, Paragraph, Table, inert
+
+_COLOURS = {"good": "green", "bad": "red", "unsure": "yellow"}
+
+
+def console(stream: IO[str]) -> Console:
+    out = Console(file=stream, highlight=False, markup=False, emoji=False)
+    out.width = min(out.width, 110) if out.is_terminal else 200
+    return out
+
+
+def show(blocks: Iterable[Block], stream: IO[str]) -> None:
+    out, previous = console(stream), None
+
+    def line(*parts: tuple[str, str]) -> None:
+        # The terminal wraps long lines itself, so that a command can be copied whole.
+        out.print(Text.assemble(*((inert(text), style) for text, style in parts)), soft_wrap=True)
+
+    for block in blocks:
+        follows_on = (
+            isinstance(block, Paragraph)
+            and isinstance(previous, Paragraph)
+            and block.lead
+            and previous.lead
+        )
+        if not follows_on:
+            out.print()
+        if isinstance(block, Headline):
+            line((block.title, f"bold {_COLOURS[block.tone]}"))
+            line((block.detail[:1].upper() + block.detail[1:], ""))
+        elif isinstance(block, Paragraph | Code):
+            line((f"{block.lead} " if block.lead else "", "bold"), (block.text, ""))
+        elif isinstance(block, Cause):
+            line((block.code, "bold"), (f" at {block.source}" if block.source else "", "cyan"))
+            line((f"  {block.message}", ""))
+            line(("  Fix: ", "bold"), (block.fix, ""))
+        elif isinstance(block, Table):
+            if block.caption:
+                line((block.caption, ""))
+            grid = Grid(
+                box=None, show_header=any(block.columns), header_style="dim", pad_edge=False
+            )
+            for name, side in zip(block.columns, block.align, strict=True):
+                grid.add_column(
+                    Text(inert(name)), justify="right" if side == "r" else "left", overflow="fold"
+                )
+            for row in block.rows:
+                grid.add_row(*(Text(inert(cell)) for cell in row))
+            out.print(Padding(grid, (0, 0, 0, 2), expand=False))
+        previous = block

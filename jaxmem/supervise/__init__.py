@@ -1,0 +1,1 @@
+"""Start a child, sample it, stop it, and name its outcome."""

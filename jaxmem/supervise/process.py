@@ -1,0 +1,66 @@
+"""Start a job under the keeper, with the hook on its path."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from ..record.messages import CHANNEL
+
+WORKER = [sys.executable, "-m", "jaxmem.worker.main"]
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_BOOT = str(Path(__file__).parent.parent / "worker" / "boot")
+
+Output = Literal["log", "inherit", "stderr"]
+
+
+class Process:
+    def __init__(
+        self, argv: list[str], environ: Mapping[str, str], channel: str, trial: bool, output: Output
+    ) -> None:
+        self.pid: int | None = None
+        self.status: int | None = None  # negative for a signal
+        self.high_water = 0
+        self._told = b""
+        path = os.pathsep.join(filter(None, [_BOOT, environ.get("PYTHONPATH")]))
+        watched, self._lifeline = os.pipe()
+        self.report, reporting = os.pipe()
+        piped = output == "log"
+        try:
+            for descriptor in (watched, reporting):
+                os.set_inheritable(descriptor, True)
+            words = [str(watched), str(reporting), "trial" if trial else "run"]
+            self.keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _KEEPER, *words, *argv],
+                env={**environ, "PYTHONPATH": path, CHANNEL: channel},
+                stdin=subprocess.DEVNULL if trial else None,
+                stdout=subprocess.PIPE if piped else 2 if output == "stderr" else None,
+                stderr=subprocess.STDOUT if piped else None,
+                # A real run keeps the terminal and the descriptors that the shell gave it.
+                close_fds=trial,
+                pass_fds=(watched, reporting) if trial else (),
+                start_new_session=trial,
+            )
+        finally:
+            os.close(watched)
+            os.close(reporting)
+
+    def read_report(self) -> bool:
+        """False once the keeper has gone."""
+        chunk = os.read(self.report, 256)
+        self._told += chunk
+        lines = self._told.split(b"\n")[:-1]
+        if lines:
+            self.pid = int(lines[0])
+        if len(lines) > 1:
+            status, self.high_water = map(int, lines[1].split())
+            self.status = os.waitstatus_to_exitcode(status)
+        return bool(chunk)
+
+    def close(self) -> None:
+        os.close(self._lifeline)
+        os.close(self.report)
+        if self.keeper.stdout:
+            self.keeper.stdout.close()

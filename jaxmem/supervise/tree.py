@@ -1,0 +1,84 @@
+"""The memory of a whole process tree, cheaply enough to read every few milliseconds."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import psutil
+
+from ..core.sizes import KIB
+from ..machine.cgroups import read, read_table
+
+
+class Tree:
+    """The descendants of `root`. The root is jaxmem's keeper, and is not counted."""
+
+    def __init__(self, root: int) -> None:
+        self.root = root
+        self.members: dict[int, psutil.Process] = {}
+        self.high_water = 0  # the largest that the kernel has noted for any one process
+        self._strangers: set[int] = set()
+        self._newest = ""
+        self._shared = 0
+        self._shared_for: set[int] = set()
+        self._recount_at = self._forget_at = 0.0
+
+    def used(self, exact: bool = False) -> int:
+        """Resident and swapped bytes, with pages that members share counted once."""
+        self._discover()
+        sizes = {}
+        for pid in list(self.members):
+            status = read_table(Path(f"/proc/{pid}/status"))
+            if "VmRSS" in status:
+                sizes[pid] = (status["VmRSS"] + status.get("VmSwap", 0)) * KIB
+                self.high_water = max(self.high_water, status["VmHWM"] * KIB)
+            elif not status:
+                del self.members[pid]
+        if len(sizes) <= 1:
+            return sum(sizes.values())
+        if exact or sizes.keys() != self._shared_for or time.monotonic() >= self._recount_at:
+            self._count_shared(set(sizes))
+        return max(sum(sizes.values()) - self._shared, *sizes.values())
+
+    def mappings(self) -> int:
+        return max((read(Path(f"/proc/{pid}/maps")).count("\n") for pid in self.members), default=0)
+
+    def signal(self, number: int) -> None:
+        self._discover()
+        for process in self.members.values():
+            # psutil checks that the pid has not been given to someone else.
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+    def _count_shared(self, pids: set[int]) -> None:
+        """The kernel walks every page for this, so it is given a small share of the time."""
+        started = time.monotonic()
+        tables = [read_table(Path(f"/proc/{pid}/smaps_rollup")) for pid in pids]
+        self._shared = sum(t.get("Rss", 0) - t.get("Pss", 0) for t in tables) * KIB
+        self._shared_for = pids
+        self._recount_at = started + max(0.2, 50 * (time.monotonic() - started))
+
+    def _discover(self) -> None:
+        # The last field of loadavg is the newest pid: while it stands, nothing has started.
+        newest = read(Path("/proc/loadavg")).rpartition(" ")[2]
+        if time.monotonic() >= self._forget_at:  # pids are reused, and some sandboxes fake loadavg
+            self._strangers, self._forget_at = set(), time.monotonic() + 5
+        elif newest == self._newest and newest.strip() not in ("", "0"):
+            return
+        self._newest = newest
+        running = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        parents = {pid: _parent(pid) for pid in running - self._strangers - self.members.keys()}
+        while ours := [p for p, up in parents.items() if up == self.root or up in self.members]:
+            for pid in ours:
+                del parents[pid]
+                with contextlib.suppress(psutil.Error):
+                    self.members[pid] = psutil.Process(pid)
+        # One whose parent has just died is looked at again: the keeper may have adopted it.
+        settled = {pid for pid, up in parents.items() if up in running or up == 0}
+        self._strangers = (self._strangers & running) | settled
+
+
+def _parent(pid: int) -> int | None:
+    fields = read(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
+    return int(fields[1]) if len(fields) > 1 else None

@@ -1,0 +1,86 @@
+"""The child's end of the socket. If the supervisor is gone, the job simply goes on."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+import sys
+import threading
+from typing import Any, NoReturn
+
+from ..record.messages import CHANNEL, Choices, Task
+
+_PATIENCE = 20.0
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.task: Task | None = None
+        self._lock = threading.RLock()
+        self._pending = b""
+        self._socket: socket.socket | None = socket.socket(socket.AF_UNIX)
+        try:
+            self._socket.settimeout(_PATIENCE)
+            self._socket.connect("\0" + os.environ[CHANNEL])
+        except (OSError, KeyError):
+            self._close()
+        if opening := self.receive():
+            self.task = Task(**{**opening, "choices": Choices(**opening["choices"])})
+
+    def send(self, kind: str, **fields: Any) -> None:
+        line = json.dumps({"kind": kind, **fields}, default=dataclasses.asdict) + "\n"
+        with self._lock:
+            try:
+                if self._socket:
+                    self._socket.sendall(line.encode(), socket.MSG_NOSIGNAL)
+            except OSError:
+                self._close()
+
+    def receive(self, wait: bool = False) -> Any:
+        while self._socket and b"\n" not in self._pending:
+            try:
+                chunk = self._socket.recv(1 << 16)
+            except TimeoutError:
+                if wait:
+                    continue
+                chunk = b""
+            except OSError:
+                chunk = b""
+            if not chunk:
+                self._close()
+            self._pending += chunk
+        line, whole, self._pending = self._pending.partition(b"\n")
+        return json.loads(line) if whole else None
+
+    def ask(self, kind: str, **fields: Any) -> Any:
+        with self._lock:
+            self.send(kind, asks=True, **fields)
+            return self.receive()
+
+    def _close(self) -> None:
+        if self._socket:
+            self._socket.close()
+        self._socket = None
+
+
+_channels: dict[int, Channel] = {}
+
+
+def channel() -> Channel:
+    """This process's own: a forked child must not share its parent's."""
+    if os.getpid() not in _channels:
+        _channels[os.getpid()] = Channel()
+    return _channels[os.getpid()]
+
+
+def send(kind: str, **fields: Any) -> None:
+    channel().send(kind, **fields)
+
+
+def leave(status: int) -> NoReturn:
+    """End the process in a way that no `except` can catch."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(status)

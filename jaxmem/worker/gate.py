@@ -1,0 +1,185 @@
+"""Show each XLA program to the supervisor before it first runs.
+
+Private JAX names used here: `pxla.ExecuteReplicated` and `compiler.compile_or_get_cached`.
+"""
+
+import atexit
+import contextlib
+import faulthandler
+import linecache
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..core.program import Program
+from ..core.sizes import MIB
+from ..machine import versions
+from . import frames, pool
+from .channel import channel, leave, send
+from .executables import attribute_executable, plan_of
+
+# A smaller program cannot decide anything, so the job does not wait for a ruling on it.
+_WORTH_ASKING = MIB
+_ANONYMOUS = re.compile(r"_fun|<lambda>|_lambda_?|<unnamed.*|_unnamed.*|wrapped|fun")
+
+
+def attach() -> None:
+    task = channel().task
+    if task is None:
+        return
+    send("hello", versions=versions.installed())
+    try:
+        from jax._src import compiler
+        from jax._src.interpreters import pxla
+
+        Gate(observing=task.mode != "train").install(pxla.ExecuteReplicated)
+        compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached)
+    except Exception as error:
+        send("no-gate", reason=f"{type(error).__name__}: {error}")
+    if task.mode != "train":
+        faulthandler.register(signal.SIGUSR2, sys.__stderr__ or 2, all_threads=False)
+
+
+def _identify(name: str) -> tuple[str, str | None]:
+    """The function's name and call site. A pmap is nameless, so its caller's word is taken."""
+    caller = frames.caller()
+    name = re.sub(r"^(?:jit|pmap)[(_](.*?)\)?$", r"\1", name.strip('"'))
+    if caller and _ANONYMOUS.fullmatch(name):
+        line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+        called = [word for word in re.findall(r"(\w+)\(", line) if word not in ("jit", "pmap")]
+        name = called[0] if called else name
+    return name, frames.site(caller)
+
+
+def _is_eager(name: str) -> bool:
+    """Whether the program is one of JAX's own operations, and not a function of the job."""
+    import jax
+
+    spaces = (jax.numpy, jax.lax, jax.random, jax.nn, jax.numpy.linalg)
+    bare = name.lstrip("_")
+    return bare not in ("scan", "while") and (
+        any(hasattr(space, bare) or hasattr(space, f"{bare}_p") for space in spaces)
+        or bare.startswith(("threefry", "reduce_", "multi_slice", "unstack", "identity"))
+        or any(frame.f_code.co_name == "apply_primitive" for frame in frames.stack())
+    )
+
+
+def _announcing(compile_module: Callable[..., Any]) -> Callable[..., Any]:
+    def announce(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        name, site, eager = "a program", None, True
+        with contextlib.suppress(Exception):
+            pool.watch(backend)
+            name, site = _identify(str(module.operation.attributes["sym_name"]))
+            eager = _is_eager(name)
+        send("compile", name=name, site=site, eager=eager)
+        started = time.monotonic()
+        try:
+            return compile_module(backend, module, *args, **kwargs)
+        finally:
+            send("compiled", name=name, site=site, eager=eager, seconds=time.monotonic() - started)
+
+    return announce
+
+
+class _Seen:
+    """Kept on the executable itself, so that the mark goes when it does."""
+
+    def __init__(self, eager: bool, has_effects: bool, keepalive: Any) -> None:
+        self.eager, self.has_effects, self.keepalive = eager, has_effects, keepalive
+
+
+class Gate:
+    """While `observing`, it also times every call, which shows when a script is really training."""
+
+    def __init__(self, observing: bool) -> None:
+        self.observing = observing
+        self.broken = False
+        self._running = self._calls = 0
+        self._reporter: threading.Thread | None = None
+
+    def install(self, executor: Any) -> None:
+        execute = executor.__call__
+
+        def call(program: Any, *args: Any) -> Any:
+            if not self.broken and not isinstance(program.keepalive, _Seen):
+                try:
+                    self._admit(program, args)
+                except Exception as error:  # the gate's own failure must never end a job
+                    self.broken = True
+                    send("no-gate", reason=f"{type(error).__name__}: {error}")
+            if self.broken or not self.observing or program.keepalive.eager:
+                return execute(program, *args)
+            return self._timed(execute, program, args)
+
+        executor.keepalive  # noqa: B018 - fail now if this JAX is of another shape
+        executor.__call__ = call
+
+    def _admit(self, executor: Any, args: Any) -> None:
+        import jax
+
+        executable = executor.xla_executable
+        name, site = _identify(executor.name)
+        eager = _is_eager(name)
+        executor.keepalive = _Seen(eager, executor.has_unordered_effects, executor.keepalive)
+        stats, devices = executable.get_compiled_memory_stats(), executable.local_devices()
+        program = Program(name, plan_of(stats), site, devices=len(devices))
+        if executor.has_host_callbacks:
+            program.unseen.append("host callbacks")
+        on_host = devices[0].platform == "cpu"
+        fields = {
+            "program": program,
+            "eager": eager,
+            "on_host": on_host,
+            "code": max(0, stats.generated_code_size_in_bytes),
+        }
+        if program.plan.added < _WORTH_ASKING:
+            send("program", **fields, pool=pool.reading(devices))
+            return
+        # Dispatch is asynchronous: what earlier programs have yet to write is not resident.
+        _wait_for(args)
+        ruling = channel().ask("program", **fields, pool=pool.reading(devices), settled=False)
+        if ruling == "settle":
+            _wait_for(jax.live_arrays())
+            ruling = channel().ask("program", **fields, pool=pool.reading(devices), settled=True)
+        if ruling in ("refuse", "explain"):
+            attribution, constants = attribute_executable(executable, program)
+            send("attribution", attribution=attribution, constants=constants)
+        if ruling == "refuse":
+            leave(3)
+
+    def _timed(self, execute: Any, executor: Any, args: Any) -> Any:
+        if not self._reporter:
+            self._reporter = threading.Thread(target=self._report, daemon=True, name="jaxmem")
+            self._reporter.start()
+        self._running += 1
+        executor.has_unordered_effects = executor.keepalive.has_effects
+        try:
+            results = execute(executor, *args)
+            _wait_for(results)
+            return results
+        finally:
+            # JAX's C++ fast path, which would hide the repeat calls, skips programs with effects.
+            executor.has_unordered_effects = True
+            self._running -= 1
+            self._calls += 1
+
+    def _report(self) -> None:
+        while True:
+            calls = self._calls
+            time.sleep(0.5)
+            if self._running or self._calls > calls:
+                send("busy", calls=self._calls - calls)
+
+
+def _wait_for(arrays: Any) -> None:
+    for array in arrays:
+        # A failed or deleted array is for the job to find, at its own line.
+        with contextlib.suppress(Exception):
+            array.block_until_ready()
+
+
+atexit.register(pool.report)

@@ -1,0 +1,45 @@
+"""The child of a named job: `python -m jaxmem.worker.main`."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from ..core.errors import BadInput
+from ..job.job import Job
+from ..job.target import Target
+from ..record.messages import Task
+from . import failures
+from .built import build
+from .channel import channel, leave, send
+from .loading import load
+
+
+def serve(task: Task, get_job: Callable[[], Job]) -> NoReturn:
+    """Do the task and end the process, so that a script goes no further than its trainer."""
+    import traceback
+
+    from . import planning, training
+
+    try:
+        send("phase", name="building the env")
+        built = build(get_job(), task.choices)
+        send("described", description=built.describe())
+        if task.mode == "plan":
+            planning.answer_requests(built, task)
+        else:
+            training.run(built, task)
+    except BadInput as error:
+        send("bad-input", message=str(error))
+        leave(2)
+    except Exception as error:
+        failures.report(error)
+        traceback.print_exc()
+        leave(1)
+    leave(0)
+
+
+if __name__ == "__main__":
+    given = channel().task
+    if given is None:
+        raise SystemExit("This module is started by the jaxmem command.")
+    send("phase", name="importing")
+    serve(given, lambda: load(Target(**given.target), given.choices))

@@ -1,0 +1,37 @@
+"""This process's own memory."""
+
+import contextlib
+import ctypes
+import re
+
+
+def _status(name: str) -> int:
+    with open("/proc/self/status") as file:
+        found = re.search(rf"{name}:\s+(\d+)", file.read())
+    return int(found[1]) * 1024 if found else 0
+
+
+def rss() -> int:
+    return _status("VmRSS") + _status("VmSwap")
+
+
+def take_peak() -> int:
+    """The high-water mark since the last call, or since the start where it cannot be reset."""
+    peak = max(_status("VmHWM"), rss())
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
+        file.write("5")
+    return peak
+
+
+class _MallInfo(ctypes.Structure):
+    _fields_ = (("words", ctypes.c_size_t * 10),)
+
+
+def heap_in_use() -> int:
+    """What malloc has handed out. Unlike RSS, it shows growth into heap that was freed earlier."""
+    query = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if query is None:
+        return rss()
+    query.restype = _MallInfo
+    words = query().words
+    return words[4] + words[7]  # hblkhd + uordblks

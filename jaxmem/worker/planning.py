@@ -1,0 +1,212 @@
+"""The rehearsal: compile a job's programs in its own order, keep them, and run none."""
+
+import gc
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+
+from ..core.plan import Plan
+from ..core.program import ENV_STATE, Program, Rehearsal
+from ..core.sizes import KIB, MIB
+from ..job.signature import parameters
+from ..record.messages import Task
+from . import failures, memory
+from .built import Built
+from .cache import Cache
+from .capture import Call, Unplannable, capture
+from .channel import channel, send
+from .executables import attribute_executable, plan_of
+from .jaxprs import Contents, buffer_of, has_loops, size_of, source_of
+from .staging import Stage
+
+# Same plan in half the time, but another compiler heap: never for the rehearsal that gives the base.
+CHEAP_CODE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}
+_NOT_REHEARSED = ("progress_fn", "policy_params_fn", "restore_checkpoint_path")
+_LARGE_OPERATION = 8 * MIB
+HEAP_FIELDS = ("compile_peak", "repeat_keeps", "repeat_needs")
+NOT_COMPILED = Plan(0, 0, 0, 0)
+
+
+@dataclass
+class Step:
+    program: Program
+    lowered: Any
+    listed: bool = True  # a small operation counts only for the heap that it leaves
+    repeated: bool = False
+    lowering_heap: int = 0
+
+
+def answer_requests(built: Built, task: Task) -> None:
+    planner = Planner(built, task)
+    while request := channel().receive(wait=True):
+        try:
+            send("rehearsed", rehearsal=planner.rehearse(request["settings"]))
+        except Unplannable as error:
+            traceback.print_exc()
+            send("unplannable", reason=str(error))
+
+
+class Planner:
+    def __init__(self, built: Built, task: Task) -> None:
+        self.built, self.task = built, task
+        self.stage = Stage(built.devices(), task.target_config)
+        self.held = sum(map(size_of, jax.live_arrays()))
+        self.first: Rehearsal | None = None
+        # The stacks must reach from deep in a library out to the user's line.
+        jax.config.update("jax_traceback_in_locations_limit", 100)
+        # A hit in JAX's own cache would hide the compiler's heap, which a first run has to pay.
+        jax.config.update("jax_enable_compilation_cache", False)
+
+    def rehearse(self, changes: dict[str, Any]) -> Rehearsal:
+        built = self.built
+        skipped = (*_NOT_REHEARSED, *built.rules.outputs) if built.adapter else ("progress_fn",)
+        optional = {n for n, p in parameters(built.train).items() if p.default is not p.empty}
+        settings = {
+            k: v
+            for k, v in {**built.settings, **changes}.items()
+            if k not in optional.intersection(skipped)
+        }
+        roles = built.adapter.expected({**built.defaults, **settings}) if built.adapter else set()
+        send("phase", name="tracing")
+        captured = capture(
+            lambda: built.train(environment=built.env, **settings), built.adapter, roles, self.stage
+        )
+        names = [call.name for call in captured.calls]
+        twice = built.adapter.compiled_twice() if built.adapter else ()
+        steps = [
+            self._step(c, c.name in twice and names.count(c.name) == 1) for c in captured.calls
+        ]
+        steps[1:1] = self._eager_steps(captured.eager)
+        if not any(step.listed for step in steps):
+            raise Unplannable("the trainer ran no program before it first read a result")
+        rehearsal = Rehearsal(
+            [step.program for step in steps if step.listed],
+            base=memory.rss(),
+            startup_peak=memory.take_peak(),
+            start=memory.rss(),
+            held=self.held,
+            embeds_constants=not getattr(jax.config, "jax_use_simplified_jaxpr_constants", False),
+            complete=captured.complete,
+        )
+        # A worker that has compiled before has a heap that says nothing of a fresh process.
+        facts = (
+            self.first is None,
+            self.task.target_config,
+            self.task.pool_limit,
+            self.task.autotune,
+        )
+        cache = Cache(self.task.cache, [step.lowered for step in steps], facts)
+        if not cache.restore(rehearsal):
+            self._compile(steps, rehearsal)
+            cache.store(rehearsal)
+        if self.first:
+            return _with_heap_of(self.first, rehearsal)
+        self.first = rehearsal
+        return rehearsal
+
+    def _step(self, call: Call, repeated: bool) -> Step:
+        traced, contents = call.traced, Contents(call.traced.jaxpr)
+        program = Program(
+            call.name,
+            NOT_COMPILED,
+            call.site,
+            call.role,
+            traced.devices,
+            call.resident,
+            call.resident_per_device,
+            constants=contents.constants[:64],
+            unbuilt_constants=traced.unbuilt_constants,
+            copied_constants=contents.numpy_bytes,
+            unseen=sorted(contents.unseen),
+        )
+        if call.role == "reset":
+            paths = jax.tree_util.tree_flatten_with_path(traced.outputs)[0]
+            for (path, _), aval in zip(paths, traced.output_avals, strict=True):
+                leaf = buffer_of(aval, ENV_STATE, f"state{jax.tree_util.keystr(path)}")
+                leaf.traits += ["weak"] if aval.weak_type else []
+                program.state += [leaf] if leaf.bytes >= 64 * KIB else []
+        before, lowered = memory.heap_in_use(), traced.lower()
+        return Step(program, lowered, True, repeated, memory.heap_in_use() - before)
+
+    def _eager_steps(self, equations: list[tuple[Any, int]]) -> list[Step]:
+        """What the trainer computes outside its own jits: JAX compiles each such operation."""
+        steps: dict[str, Step] = {}
+        for equation, resident in equations:
+            inputs = [variable.aval for variable in equation.invars]
+            size = sum(size_of(v.aval) for v in (*equation.invars, *equation.outvars))
+            name = str(equation.params.get("name", equation.primitive.name))
+            large = size >= _LARGE_OPERATION or (has_loops(equation) and "threefry" not in name)
+            if not large and (self.first or self.stage.platform != "cpu"):
+                continue
+            plain = {k: v for k, v in equation.params.items() if isinstance(v, int | str | tuple)}
+            key = f"{name} {inputs} {[v.aval for v in equation.outvars]} {plain}"
+            if key not in steps:
+                try:
+                    lowered = jax.jit(_alone(equation)).lower(*map(self.stage.on_first, inputs))
+                except Exception as error:
+                    if large:
+                        raise Unplannable(f"{name} cannot be compiled on shapes") from error
+                    continue
+                steps[key] = Step(Program(name, NOT_COMPILED, source_of(equation)), lowered, large)
+            program = steps[key].program
+            resident = max(resident, sum(map(size_of, inputs)), program.resident)
+            program.resident = program.resident_per_device = resident
+        return list(steps.values())
+
+    def _compile(self, steps: list[Step], rehearsal: Rehearsal) -> None:
+        kept = []
+        memory.take_peak()
+        for step in steps:
+            program = step.program
+            if step.listed:
+                send("phase", name=f"compiling {program.name}")
+            before = memory.heap_in_use()
+            kept.append(self._executable(step.lowered))
+            program.compile_peak = memory.take_peak()
+            if step.repeated:
+                program.repeat_keeps = max(0, memory.heap_in_use() - before + step.lowering_heap)
+                program.repeat_needs = max(0, program.compile_peak - memory.rss())
+            program.plan = plan_of(kept[-1].memory_analysis())
+        rehearsal.base = memory.rss()
+        send("phase", name="reading the plans")
+        for step, executable in zip(steps, kept, strict=True):
+            if step.listed:
+                runtime = executable.runtime_executable()
+                step.program.attribution = attribute_executable(runtime, step.program)[0]
+        del kept, executable, runtime
+        for step in steps:
+            step.lowered = None
+        gc.collect()
+
+    def _executable(self, lowered: Any) -> Any:
+        if self.stage.platform == "cpu":
+            return lowered.compile(CHEAP_CODE if self.first else None)
+        if self.task.autotune and not self.task.target_config:
+            try:
+                return lowered.compile()
+            except Exception as error:
+                # Autotuning runs kernels at full size, which a job that is too large cannot.
+                if not failures.exhausted(error) and "utotun" not in str(error):
+                    raise
+        return lowered.compile(_NO_AUTOTUNING)
+
+
+def _alone(equation: Any) -> Callable[..., Any]:
+    def operation(*args: Any) -> Any:
+        found = equation.primitive.get_bind_params(equation.params)
+        functions, params = found if isinstance(found, tuple) else ([], found)
+        return equation.primitive.bind(*functions, *args, **params)
+
+    return operation
+
+
+def _with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
+    known = {program.name: program for program in first.programs}
+    for program in later.programs:
+        for name in HEAP_FIELDS:
+            setattr(program, name, getattr(known.get(program.name), name, 0))
+    return replace(later, base=first.base, start=first.start, startup_peak=first.startup_peak)
