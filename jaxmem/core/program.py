@@ -89,5 +89,4 @@ class Rehearsal:
     start: int = 0  # RSS before the first compilation
     held: int = 0  # arrays that exist before training, such as frozen weights
     embeds_constants: bool = True
-    complete: bool = True
     cached: bool = False

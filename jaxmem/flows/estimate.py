@@ -21,7 +21,8 @@ def estimate(options: Options, num_envs: list[int], listener: Listener) -> Sessi
     with session.recording() as record:
         record.varied = "num_envs" if num_envs else None
         try:
-            for session.placement in session.placements:
+            for placement in session.placements:
+                session.placement = placement
                 _on_one_card(session, points)
         finally:
             advise_on_setup(session)

@@ -123,7 +123,7 @@ class Sizer:
             self.session.note(why)
             return None
         session, settings = self.session, self.all_settings(point)
-        session.activity = f"trial of {spell(point.changes) or 'the job'}"
+        session.activity = f"trial {spell(point.changes)}".strip()
         watch = session.start("trial", self._target(point), self._choices(point))
         if self.rules.shorten(settings) is None:
             run = self._observe(watch, point)

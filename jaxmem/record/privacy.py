@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ class Scrubber:
     def __init__(self, argv: Iterable[str] = ()) -> None:
         words = list(argv)
         secrets = {match[1] for word in words for match in _ASSIGNED.finditer(word)}
-        for flag, value in zip(words, words[1:], strict=False):
+        for flag, value in pairwise(words):
             if flag.startswith("-") and _SECRET_NAME.fullmatch(flag) and not value.startswith("-"):
                 secrets.add(value)
         # A short value, masked everywhere, would blot out unrelated text.

@@ -10,9 +10,8 @@ import contextlib
 import functools
 import inspect
 import traceback
-from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -55,19 +54,25 @@ class Call:
     resident: int = 0
     resident_per_device: int = 0
     count: int = 0
+    # Which arguments were weakly typed. JAX compiles for each pattern, to the same plan.
+    typings: set[tuple[bool, ...]] = field(default_factory=set)
 
 
 @dataclass
 class Captured:
     calls: list[Call]
     eager: list[tuple[Any, int]]  # each equation, and the bytes resident around it
-    complete: bool
 
 
 def capture(
-    train: Callable[[], Any], adapter: Adapter | None, roles: set[str], stage: Stage
+    train: Callable[[], Any],
+    adapter: Adapter | None,
+    roles: set[str],
+    stage: Stage,
+    known: dict[str, Traced],
 ) -> Captured:
-    recorder = _Recorder(adapter, roles, stage)
+    """`roles` must all be seen. `known` programs, by name, are not traced again."""
+    recorder = _Recorder(adapter, roles, stage, known)
     outer = jax.make_jaxpr(lambda: recorder.run(train))()
     eager, history = [], iter(recorder.left_behind)
     resident = 0
@@ -76,34 +81,34 @@ def capture(
             resident = next(history)
         else:
             eager.append((equation, resident))
-    return Captured(list(recorder.calls.values()), eager, recorder.complete)
+    return Captured(list(recorder.calls.values()), eager)
 
 
 class _Recorder:
-    def __init__(self, adapter: Adapter | None, roles: set[str], stage: Stage) -> None:
-        self.adapter, self.roles, self.stage = adapter, roles, stage
+    def __init__(
+        self, adapter: Adapter | None, roles: set[str], stage: Stage, known: dict[str, Traced]
+    ) -> None:
+        self.adapter, self.roles, self.stage, self.known = adapter, roles, stage, known
         self.calls: dict[Any, Call] = {}
         self.left_behind: list[int] = []
-        self.complete = False
         self._donated: dict[int, Any] = {}
         self._top: Any = None
         self._tracing = False
-        self._names: Counter[str] = Counter()
+        self._tracer: type = object
 
     def run(self, train: Callable[[], Any]) -> None:
         self._top = get_opaque_trace_state(convention="nnx")
-        tracer = type(jax.numpy.zeros(()) + 0)
+        self._tracer = type(jax.numpy.zeros(()) + 0)
         with contextlib.ExitStack() as stack:
             stack.enter_context(patched(jax, "jit", self._wrapping(jax.jit, mapped=False)))
             stack.enter_context(patched(jax, "pmap", self._wrapping(jax.pmap, mapped=True)))
             if self.adapter:
                 stack.enter_context(self.adapter.on_shapes())
-                stack.enter_context(self._invented_values(tracer))
+                stack.enter_context(self._invented_values(self._tracer))
             try:
                 train()
-                self.complete = True
             except _Enough:
-                self.complete = self.adapter is not None
+                pass
             except Exception as error:
                 if self._tracing and not isinstance(error, _READS_A_VALUE) and _by_the_job(error):
                     raise  # inside a program, where a real run has only shapes too
@@ -164,46 +169,51 @@ class _Recorder:
 
     def _call(self, fn: Any, args: tuple[Any, ...], mapped: bool, options: dict[str, Any]) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        kinds = tuple((t.shape, t.dtype, t.weak_type) for t in map(jax.typeof, leaves))
-        key = (fn, mapped, structure, kinds)
-        donated = np.atleast_1d(options.get("donate_argnums", ())).tolist()
+        types = [jax.typeof(leaf) for leaf in leaves]
+        key = (fn, mapped, structure, tuple((t.shape, t.dtype) for t in types))
+        donated = [int(n) for n in np.atleast_1d(options.get("donate_argnums", ()))]
         if key not in self.calls:
-            named = getattr(fn, "__name__", None) or getattr(fn, "func", type(fn)).__name__
-            name, role = (self.adapter.programs if self.adapter else {}).get(
-                named, (named, "other")
-            )
-            if role == "reset" and self._inside_evaluator():
-                name, role = "evaluation reset", "evaluation"
-            site = frames.site(frames.caller())
+            name, role = self._name(fn)
+            site, traced = frames.site(frames.caller()), self.known.get(name)
             self._tracing = True  # stays set if the trace fails, which tells whose failure it is
-            traced = self.stage.trace(fn, _by_name(fn, args), donated, mapped, options)
+            traced = traced or self.stage.trace(fn, _by_name(fn, args), donated, mapped, options)
             self._tracing = False
             self.calls[key] = Call(name, role, site, traced)
         call = self.calls[key]
         call.count += 1
-        alive = _reachable(type(jax.numpy.zeros(()) + 0), self._donated)
+        call.typings.add(tuple(t.weak_type for t in types))
+        resident = self._note_resident(call)
+        if self._has_enough(call):
+            raise _Enough
+        given_up = {id(x): x for index in donated for x in jax.tree.leaves(args[index])}
+        self._donated.update(given_up)
+        freed = sum(map(size_of, given_up.values()))
+        self.left_behind.append(resident - freed + call.traced.output_bytes)
+        outputs = _placeholders.bind(avals=call.traced.output_avals)
+        return jax.tree.unflatten(call.traced.output_tree, outputs)
+
+    def _name(self, fn: Any) -> tuple[str, str]:
+        own = getattr(fn, "__name__", None) or getattr(fn, "func", type(fn)).__name__
+        name, role = (self.adapter.programs if self.adapter else {}).get(own, (own, "other"))
+        by_evaluator = any(f.f_code.co_filename.endswith("acting.py") for f in frames.stack())
+        return (
+            ("evaluation reset", "evaluation") if role == "reset" and by_evaluator else (name, role)
+        )
+
+    def _note_resident(self, call: Call) -> int:
+        alive, count = _reachable(self._tracer, self._donated), self.stage.devices
         resident = sum(map(size_of, alive))
-        count = self.stage.devices
         spread = sum(size_of(x) for x in alive if x.shape[:1] == (count,))
         call.resident = max(call.resident, resident)
-        call.resident_per_device = max(
-            call.resident_per_device, resident - spread + spread // count
-        )
-        self._names[call.name] += 1
-        seen = {c.role for c in self.calls.values() if c.name != "evaluation reset"}
-        enough = self._names["training_epoch"] >= 3 if self.adapter else call.count >= 50
-        if enough and seen >= self.roles:
-            raise _Enough
-        given_up = {id(x): x for index in donated for x in jax.tree.leaves(args[int(index)])}
-        self._donated.update(given_up)
-        self.left_behind.append(
-            resident - sum(map(size_of, given_up.values())) + call.traced.output_bytes
-        )
-        return call.traced.unflatten(_placeholders.bind(avals=call.traced.output_avals))
+        on_first = resident - spread + spread // count
+        call.resident_per_device = max(call.resident_per_device, on_first)
+        return resident
 
-    @staticmethod
-    def _inside_evaluator() -> bool:
-        return any(frame.f_code.co_filename.endswith("acting.py") for frame in frames.stack())
+    def _has_enough(self, call: Call) -> bool:
+        if self.adapter is None:
+            return call.count >= 50
+        seen = {c.role for c in self.calls.values() if c.name != "evaluation reset"}
+        return call.role == "epoch" and call.count >= 3 and seen >= self.roles
 
 
 def _by_the_job(error: Exception) -> bool:
@@ -219,13 +229,13 @@ def _no_such_method(_: Any) -> Any:
     raise AttributeError("a traced array has no such method")
 
 
-def _by_name(fn: Any, args: tuple[Any, ...]) -> "OrderedDict[str, Any]":
+def _by_name(fn: Any, args: tuple[Any, ...]) -> dict[str, Any]:
     names: list[str] = []
     with contextlib.suppress(TypeError, ValueError):
         names = list(inspect.signature(fn).parameters)
     if len(names) < len(args):
         names = [f"argument_{index}" for index in range(len(args))]
-    return OrderedDict(zip(names, args, strict=False))
+    return dict(zip(names, args, strict=False))
 
 
 def _reachable(tracer: type, dead: dict[int, Any]) -> list[Any]:

@@ -11,7 +11,6 @@ import jax
 from ..core.plan import Plan
 from ..core.program import ENV_STATE, Program, Rehearsal
 from ..core.sizes import KIB, MIB
-from ..job.signature import parameters
 from ..record.messages import Task
 from . import failures, memory
 from .built import Built
@@ -20,12 +19,20 @@ from .capture import Call, Unplannable, capture
 from .channel import channel, send
 from .executables import attribute_executable, plan_of
 from .jaxprs import Contents, buffer_of, has_loops, size_of, source_of
-from .staging import Stage
+from .staging import Stage, Traced
 
-# Same plan in half the time, but another compiler heap: never for the rehearsal that gives the base.
+# The same plan in half the time, but another heap: never for the rehearsal that gives the base.
 CHEAP_CODE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 _NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}
 _NOT_REHEARSED = ("progress_fn", "policy_params_fn", "restore_checkpoint_path")
+# Settings that the evaluator's programs do not depend on, so that one compilation serves a search.
+_NOT_THE_EVALUATORS = (
+    "num_envs",
+    "batch_size",
+    "num_minibatches",
+    "unroll_length",
+    "max_replay_size",
+)
 _LARGE_OPERATION = 8 * MIB
 HEAP_FIELDS = ("compile_peak", "repeat_keeps", "repeat_needs")
 NOT_COMPILED = Plan(0, 0, 0, 0)
@@ -56,53 +63,60 @@ class Planner:
         self.stage = Stage(built.devices(), task.target_config)
         self.held = sum(map(size_of, jax.live_arrays()))
         self.first: Rehearsal | None = None
+        self._evaluators: dict[str, dict[str, tuple[Traced, Program]]] = {}
         # The stacks must reach from deep in a library out to the user's line.
         jax.config.update("jax_traceback_in_locations_limit", 100)
         # A hit in JAX's own cache would hide the compiler's heap, which a first run has to pay.
         jax.config.update("jax_enable_compilation_cache", False)
 
     def rehearse(self, changes: dict[str, Any]) -> Rehearsal:
-        built = self.built
-        skipped = (*_NOT_REHEARSED, *built.rules.outputs) if built.adapter else ("progress_fn",)
-        optional = {n for n, p in parameters(built.train).items() if p.default is not p.empty}
-        settings = {
-            k: v
-            for k, v in {**built.settings, **changes}.items()
-            if k not in optional.intersection(skipped)
-        }
-        roles = built.adapter.expected({**built.defaults, **settings}) if built.adapter else set()
-        send("phase", name="tracing")
-        captured = capture(
-            lambda: built.train(environment=built.env, **settings), built.adapter, roles, self.stage
+        built, adapter, task = self.built, self.built.adapter, self.task
+        skipped = (*_NOT_REHEARSED, *built.rules.outputs) if adapter else ()
+        settings = {k: v for k, v in {**built.settings, **changes}.items() if k not in skipped}
+        roles = adapter.expected({**built.defaults, **settings}) if adapter else set()
+        evaluator = self._evaluators.setdefault(
+            repr(sorted(item for item in changes.items() if item[0] not in _NOT_THE_EVALUATORS)), {}
         )
-        names = [call.name for call in captured.calls]
-        twice = built.adapter.compiled_twice() if built.adapter else ()
-        steps = [
-            self._step(c, c.name in twice and names.count(c.name) == 1) for c in captured.calls
-        ]
+        send("phase", name="tracing")
+        known = {name: traced for name, (traced, _) in evaluator.items()}
+        captured = capture(
+            lambda: built.train(environment=built.env, **settings),
+            adapter,
+            roles,
+            self.stage,
+            known,
+        )
+        twice = adapter.compiled_twice() if adapter else ()
+        fresh = [call for call in captured.calls if call.name not in known]
+        steps = [self._step(call, call.name in twice or len(call.typings) > 1) for call in fresh]
+        traces = {call.name: call.traced for call in fresh}
         steps[1:1] = self._eager_steps(captured.eager)
         if not any(step.listed for step in steps):
             raise Unplannable("the trainer ran no program before it first read a result")
         rehearsal = Rehearsal(
             [step.program for step in steps if step.listed],
-            base=memory.rss(),
+            base=0,
             startup_peak=memory.take_peak(),
             start=memory.rss(),
             held=self.held,
             embeds_constants=not getattr(jax.config, "jax_use_simplified_jaxpr_constants", False),
-            complete=captured.complete,
         )
         # A worker that has compiled before has a heap that says nothing of a fresh process.
-        facts = (
-            self.first is None,
-            self.task.target_config,
-            self.task.pool_limit,
-            self.task.autotune,
-        )
-        cache = Cache(self.task.cache, [step.lowered for step in steps], facts)
+        facts = (self.first is None, task.target_config, task.pool_limit, task.autotune)
+        cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
             self._compile(steps, rehearsal)
             cache.store(rehearsal)
+        for program in rehearsal.programs:
+            if program.role == "evaluation":
+                evaluator[program.name] = traces[program.name], program
+        rehearsal.programs += [
+            replace(
+                evaluator[c.name][1], resident=c.resident, resident_per_device=c.resident_per_device
+            )
+            for c in captured.calls
+            if c.name in known
+        ]
         if self.first:
             return _with_heap_of(self.first, rehearsal)
         self.first = rehearsal
@@ -124,9 +138,8 @@ class Planner:
             unseen=sorted(contents.unseen),
         )
         if call.role == "reset":
-            paths = jax.tree_util.tree_flatten_with_path(traced.outputs)[0]
-            for (path, _), aval in zip(paths, traced.output_avals, strict=True):
-                leaf = buffer_of(aval, ENV_STATE, f"state{jax.tree_util.keystr(path)}")
+            for path, aval in zip(traced.output_paths, traced.output_avals, strict=True):
+                leaf = buffer_of(aval, ENV_STATE, f"state{path}")
                 leaf.traits += ["weak"] if aval.weak_type else []
                 program.state += [leaf] if leaf.bytes >= 64 * KIB else []
         before, lowered = memory.heap_in_use(), traced.lower()

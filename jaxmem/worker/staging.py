@@ -18,7 +18,8 @@ _jit = jax.jit  # the capture replaces the attribute
 @dataclass
 class Traced:
     jaxpr: Any
-    outputs: Any  # a tree of shapes
+    output_tree: Any
+    output_paths: list[str]
     output_avals: tuple[Any, ...]
     devices: int
     unbuilt_constants: int
@@ -27,9 +28,6 @@ class Traced:
     @property
     def output_bytes(self) -> int:
         return sum(map(size_of, self.output_avals))
-
-    def unflatten(self, leaves: Any) -> Any:
-        return jax.tree.unflatten(jax.tree.structure(self.outputs), leaves)
 
 
 class Stage:
@@ -42,60 +40,70 @@ class Stage:
         return _shape(aval, SingleDeviceSharding(self.targets[0]))
 
     def trace(
-        self, fn: Any, args: "OrderedDict[str, Any]", donate: list[int], mapped: bool, options: Any
+        self, fn: Any, args: dict[str, Any], donate: list[int], mapped: bool, options: Any
     ) -> Traced:
-        """Trace `fn` as `jax.pmap` (if `mapped`) or `jax.jit` would. It is lowered later, when the
-        enclosing trace has ended, with whatever it closes over from that trace as arguments."""
-        count, sharding = 1, SingleDeviceSharding(self.targets[0])
-        whole = sharding
+        """Trace `fn` as `jax.pmap` (if `mapped`) or `jax.jit` would.
+
+        It is lowered later, when the enclosing trace has ended, with whatever it closes over from
+        that trace as arguments. Only flat lists of shapes are handled: some of Brax's containers
+        cannot hold anything but arrays.
+        """
+        leaves, tree = jax.tree.flatten(list(args.values()))
+        found: dict[str, Any] = {}
+
+        def flat(*values: Any) -> list[Any]:
+            results = fn(*jax.tree.unflatten(tree, values))
+            paths, found["tree"] = jax.tree_util.tree_flatten_with_path(results)
+            found["paths"] = [jax.tree_util.keystr(path) for path, _ in paths]
+            return [value for _, value in paths]
+
+        staged, count = flat, 1
+        sharding = whole = SingleDeviceSharding(self.targets[0])
         if mapped:
-            count = jax.tree.leaves(args)[0].shape[0]
-            axis = options.get("axis_name") or "devices"
+            count, axis = leaves[0].shape[0], options.get("axis_name") or "devices"
             mesh = Mesh(np.array(self.targets[:count]), (axis,))
             sharding, whole = (NamedSharding(mesh, PartitionSpec(*on)) for on in ([axis], []))
-            fn = _across(fn, mesh, axis)
-        shapes = jax.tree.map(lambda x: _shape(jax.typeof(x), sharding), args)
-        closed, outputs = jax.make_jaxpr(fn, return_shape=True)(*shapes.values())
-        unbuilt = [c for c in closed.consts if isinstance(c, jax.core.Tracer)]
-        unbuilt_shapes = [_shape(c.aval, whole) for c in unbuilt]
-        names = list(args)
+            staged = _across(flat, mesh, axis)
+        shapes = [_shape(jax.typeof(leaf), sharding) for leaf in leaves]
+        closed = jax.make_jaxpr(staged)(*shapes)
+        unbuilt = [_shape(c.aval, whole) for c in closed.consts if isinstance(c, jax.core.Tracer)]
+        # The names reach the compiled module. The order matters too: JAX pairs donated arrays with
+        # outputs by position.
+        gives = {
+            name + jax.tree_util.keystr(path): position in donate
+            for position, (name, value) in enumerate(args.items())
+            for path, _ in jax.tree_util.tree_flatten_with_path(value)[0]
+        }
+        named = list(zip(gives, shapes, strict=True))
 
         def program(donated: Any, kept: Any, constants: Any) -> Any:
-            given, stand_ins = {**donated, **kept}, iter(constants)
-            consts = [
-                next(stand_ins) if isinstance(c, jax.core.Tracer) else c for c in closed.consts
-            ]
-            flat = jax.tree.leaves([given[name] for name in names])
-            return jax.core.eval_jaxpr(closed.jaxpr, consts, *flat)
+            given, rest = {**donated, **kept}, iter(constants)
+            consts = [next(rest) if isinstance(c, jax.core.Tracer) else c for c in closed.consts]
+            return jax.core.eval_jaxpr(closed.jaxpr, consts, *(given[name] for name in gives))
 
         def lower() -> Any:
-            # Ordered, because JAX pairs donated arrays with outputs by position.
-            parts = [
-                OrderedDict((n, shapes[n]) for i, n in enumerate(names) if (i in donate) == gives)
-                for gives in (True, False)
-            ]
-            keep_unused = options.get("keep_unused", False)
-            jitted = _jit(
-                program, donate_argnums=0, keep_unused=keep_unused, out_shardings=sharding
-            )
-            return jitted.lower(*parts, unbuilt_shapes)
+            parts = [OrderedDict(p for p in named if gives[p[0]] == it) for it in (True, False)]
+            keep = options.get("keep_unused", False)
+            jitted = _jit(program, donate_argnums=0, keep_unused=keep, out_shardings=sharding)
+            return jitted.lower(*parts, unbuilt)
 
         avals = tuple(
             jax.core.ShapedArray(a.shape, a.dtype, weak_type=a.weak_type) for a in closed.out_avals
         )
-        return Traced(closed, outputs, avals, count, sum(map(size_of, unbuilt)), lower)
+        unbuilt_bytes = sum(map(size_of, unbuilt))
+        return Traced(closed, found["tree"], found["paths"], avals, count, unbuilt_bytes, lower)
 
 
 def _shape(aval: Any, sharding: Any) -> Any:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
 
 
-def _across(fn: Any, mesh: Any, axis: Any) -> Any:
+def _across(flat: Any, mesh: Any, axis: Any) -> Any:
     """What `jax.pmap` is made of, which unlike it can be lowered for an absent device."""
 
-    def on_one(*args: Any) -> Any:
-        result = fn(*jax.tree.map(lambda x: jax.lax.squeeze(x, [0]), args))
-        return jax.tree.map(lambda x: jax.lax.expand_dims(x, [0]), result)
+    def on_one(*values: Any) -> list[Any]:
+        results = flat(*(jax.lax.squeeze(value, [0]) for value in values))
+        return [jax.lax.expand_dims(result, [0]) for result in results]
 
     spec = PartitionSpec(axis)
     return jax.shard_map(on_one, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
@@ -110,7 +118,7 @@ def _absent(target_config: str, count: int) -> Any:
         ).devices
     except (RuntimeError, NotImplementedError) as error:
         raise BadInput(
-            "Planning for a card needs XLA's GPU compiler, which needs no GPU or driver. In the job's"
-            f" environment, run: pip install 'jax[cuda12]=={jax.__version__}' (jaxmem's `cuda` extra)."
+            "Planning for a card takes XLA's GPU compiler, which needs no GPU or driver. Install"
+            f" jaxmem's `cuda` extra, or: pip install 'jax[cuda12]=={jax.__version__}'."
             f" JAX said: {str(error).splitlines()[0]}"
         ) from None

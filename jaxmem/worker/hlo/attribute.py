@@ -93,7 +93,7 @@ def _origin(module: Module, value: Value) -> tuple[Value, Instruction]:
 def _describe(module: Module, value: Value, role: str) -> Buffer:
     buffer = Buffer(value.array.bytes, value.array.dims, value.array.dtype)
     origin, op = _origin(module, value)
-    name = op.op_name.replace("\\'", "'")
+    name = op.op_name.replace("\\", "")
     loop = value.carried_by
     trips = re.search(r'known_trip_count":\{"n":"(\d+)', loop.backend_config) if loop else None
     starts_blank = not origin.made_from and op.opcode != "parameter"
@@ -106,12 +106,12 @@ def _describe(module: Module, value: Value, role: str) -> Buffer:
     ):
         buffer.stacked_at = 1 + sum(outer.opcode == "while" for outer in value.loops)
         op, name = loop, loop.op_name
-    elif loop and not name:
+    elif loop and not name and op.opcode != "parameter":
         op, name = loop, loop.op_name
     if value.is_result:
         buffer.traits.append("result")
     if op.opcode == "parameter" and not origin.loops:
-        buffer.label = re.sub(r"^(?:donated|kept)\['(\w+)'\]", r"\1", name) or "an argument"
+        buffer.label = re.sub(r"^(?:donated|kept)\[.(.*).\]$", r"\1", name) or "an argument"
         head = re.split(r"\W", buffer.label)[0]
         known = (group for pattern, group in _ARGUMENTS if re.search(pattern, head))
         buffer.group = next(known, groups.ARGUMENTS if name else groups.CONSTANTS)
@@ -129,7 +129,9 @@ def _describe(module: Module, value: Value, role: str) -> Buffer:
         if "jvp(" in name and (paths or (loop and _steps_physics(module, loop))):
             buffer.traits.append("simulator-gradient")
             buffer.group = groups.PHYSICS
-    if role == "evaluation":
+    if buffer.group == groups.CONSTANTS:
+        buffer.label = "a closed-over array"
+    elif role == "evaluation":
         buffer.group = groups.EVALUATION
     elif role == "reset" and value.is_result:
         buffer.group = groups.ENV_STATE

@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from helpers import Cli
+from hypothesis import settings
+
+settings.register_profile("default", deadline=None, derandomize=True, database=None)
+settings.load_profile("default")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    """No test reads or writes the user's cache and cards, or is moved by a GPU."""
+    home = tmp_path_factory.mktemp("home")
+    os.environ.update(XDG_CACHE_HOME=str(home / "cache"), XDG_CONFIG_HOME=str(home / "config"))
+    os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_cli(tmp_path_factory):
+    """For real runs that several tests of a module look at."""
+    return Cli(tmp_path_factory.mktemp("shared"))

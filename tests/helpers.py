@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from jaxmem.core.budget import Budget, Limit
+from jaxmem.core.sizes import GIB
+from jaxmem.record.store import open_record
+
+TESTS = Path(__file__).parent
+JOBS = TESTS / "jobs"
+TOY = f"{JOBS / 'toys.py'}:job"
+JAXMEM = str(Path(sys.executable).with_name("jaxmem"))
+PYTHON = sys.executable
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def findings(self):
+        return {finding["code"]: finding for finding in self.json["findings"]}
+
+    @property
+    def opened(self):
+        return open_record(self.folder / self.json["record"])
+
+
+class Cli:
+    """The installed command, in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *words, stdin=None, **environ):
+        process = self.start(*words, **environ)
+        out, err = process.communicate(stdin, timeout=900)
+        return Result(process.returncode, out, err, self.folder)
+
+    def start(self, *words, **environ):
+        """A word given as `"a b"` is two words; put it in a list to keep it whole."""
+        argv = [part for w in words for part in (w.split() if isinstance(w, str) else map(str, w))]
+        return subprocess.Popen(
+            [JAXMEM, *argv],
+            cwd=self.folder,
+            env={**os.environ, **environ},
+            text=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        )
+
+    def script(self, source, name="train.py"):
+        """The words that run `source`, from `--` on."""
+        (self.folder / name).write_text(textwrap.dedent(source))
+        return ["--", PYTHON, name]
+
+
+def budget(size=4 * GIB, **more):
+    return Budget(Limit(size, "set by --host-memory"), Limit(24 * GIB, "available RAM"), **more)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return found
+
+
+def pid_in(path):
+    return int(wait_for(lambda: path.exists() and path.read_text()))
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def line_of(path, text):
+    lines = Path(path).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if text in line)
+
+
+def plain_peak(source, folder):
+    """The peak RSS of a script that runs without jaxmem's supervisor or hook."""
+    report = "\nprint([l for l in open('/proc/self/status') if 'VmHWM' in l][0].split()[1])"
+    bridge = "from jaxmem.worker.adapters import bridge; bridge()\n"
+    argv = [PYTHON, "-c", bridge + textwrap.dedent(source) + report]
+    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout.split()[-1]) * 1024

@@ -1,0 +1,172 @@
+"""Brax's real trainers on toy envs: plans, findings, verdicts, scripts and the Python API."""
+
+import functools
+import pickle
+import sys
+
+import pytest
+from helpers import JOBS, PYTHON, TOY, line_of, plain_peak
+
+import jaxmem
+from jaxmem.core.sizes import GIB, MIB, TIB
+
+pytestmark = pytest.mark.jax
+SCRIPT = ["--", PYTHON, JOBS / "brax_script.py"]
+
+
+def ours(result):
+    return {code: f for code, f in result.findings.items() if code != "version-clash"}
+
+
+@pytest.fixture(scope="module")
+def huge(shared_cli):
+    """Weakly typed state and a copied table row, with every optional program."""
+    env = "--env-arg state_kib=512 --env-arg weak=true --env-arg table_mib=80 --env-arg copy_row=true"
+    settings = "--set batch_size=524288 --set num_evals=3 --set num_resets_per_eval=2"
+    return shared_cli("estimate --json --num-envs 64,2097152", [TOY], env, settings)
+
+
+def test_a_terabyte_job_is_planned_in_the_memory_of_a_small_one(huge):
+    small, large = huge.json["points"]
+    assert large["plan_bytes"] > TIB
+    assert large["host_peak_bytes"] > large["plan_bytes"] > 1000 * small["plan_bytes"]
+    assert huge.json["per_env_bytes"] > 512 * 1024
+    assert huge.opened.record.runs[0].host_peak < 2.5 * GIB
+    assert {"reset", "training_epoch", "evaluation"} <= {p["name"] for p in large["programs"]}
+
+
+def test_the_groups_add_up_to_each_plan(huge):
+    for program in huge.json["points"][1]["programs"]:
+        assert sum(program["groups"].values()) == program["plan_bytes"]
+        assert program["groups"].get("not attributed", 0) < program["plan_bytes"] / 10
+
+
+def test_state_findings_name_the_path_and_the_line(huge):
+    assert "state.info['history']" in huge.findings["weak-typed-state"]["message"]
+    assert "state.info['row']" in huge.findings["replicated-state"]["message"]
+    assert "history" not in huge.findings["replicated-state"]["message"]
+    line = line_of(JOBS / "toys.py", 'info["row"]')
+    assert huge.findings["replicated-state"]["source"].endswith(f"toys.py:{line}")
+    assert ("captured-constant" in huge.findings) == huge.opened.record.point.embeds_constants
+
+
+def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
+    words = "check --json --env-arg state_kib=300 --env-arg table_mib=4 --set use_pmap_on_reset=false"
+    first, again = cli(words, [TOY]), cli(words, [TOY])
+    assert (first.status, first.json["verdict"], first.json["trials"], ours(first)) == (0, "fits", [], {})
+    assert "compiling" in first.err
+    assert "compiling" not in again.err
+    assert again.opened.record.point.cached
+    peaks = [result.json["points"][0]["host_peak_bytes"] for result in (first, again)]
+    assert peaks[1] == pytest.approx(peaks[0], rel=0.02)
+
+
+def test_a_rollout_is_not_cured_by_fewer_envs(cli):
+    result = cli("probe --json --host-memory 2GiB --env-arg obs=32768", [TOY])
+    assert (result.status, result.json["safe"], result.json["trials"]) == (3, None, [])
+    assert "Planned again with unroll_length = 1" in result.findings["rollout-buffer"]["fix"]
+    assert result.json["nearest"]["settings"]["batch_size"] < 1024
+
+
+def test_the_evaluator_as_the_peak_on_two_devices(cli):
+    words = "--devices 2 --env-arg state_kib=512 --set num_envs=16 --set num_eval_envs=4096"
+    result = cli("check --json --host-memory 2GiB", [TOY], words)
+    assert (result.status, list(ours(result))) == (3, ["evaluator-peak"])
+    assert "Learning stays the same" in result.findings["evaluator-peak"]["fix"]
+    assert result.json["nearest"]["settings"]["num_eval_envs"] < 4096
+    reset = result.opened.record.point.programs[0]
+    assert (reset.devices, reset.plan.outputs // MIB) == (2, 4)
+
+
+def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cli):
+    result = cli("check --json --set num_envs=128", SCRIPT, "ppo")
+    (trial,), point = result.json["trials"], result.json["points"][0]
+    assert (result.status, trial["outcome"], trial["settings"]["num_envs"]) == (0, "ok", 128)
+    assert point["settings"]["num_timesteps"] == 10**8
+    assert not list(cli.folder.glob("checkpoints")) + list(cli.folder.glob("trained"))
+    # The plan that the gate saw in the real trainer is the plan that was made on shapes.
+    seen = max(p.plan.bytes for p in result.opened.record.trials[0].programs)
+    assert seen == pytest.approx(point["plan_bytes"], rel=0.02)
+    assert point["host_peak_bytes"] == pytest.approx(trial["host_peak_bytes"], rel=0.1)
+
+
+def test_sac_with_max_replay_size_unset(cli):
+    result = cli("estimate --json --host-memory 2GiB", SCRIPT, "sac")
+    assert result.json["points"][0]["host_peak_bytes"] > 40 * GIB
+    assert "max_replay_size is unset" in result.findings["replay-buffer"]["message"]
+    assert "Planned again with max_replay_size = 1000000" in result.findings["replay-buffer"]["fix"]
+    assert result.opened.record.runs[0].host_peak < 2 * GIB
+
+
+def test_a_script_whose_env_has_one_size_is_asked_for_a_placeholder(cli):
+    result = cli("probe", SCRIPT, "wrapped")
+    assert result.status == 2
+    assert "{num_envs}" in result.err
+
+
+def test_run_trains_to_the_end_and_saves_the_policy(cli):
+    result = cli("run --json --set num_timesteps=16000", [TOY])
+    assert (result.status, result.json["outcome"], ours(result)) == (0, "ok", {})
+    assert "step 16,384 of 16,000  reward" in result.err
+    with open(cli.folder / result.json["record"] / "policy.pkl", "rb") as file:
+        assert "params" in pickle.load(file)[1]
+
+
+def test_an_error_while_tracing_is_the_jobs_own(cli):
+    result = cli("probe recurrent-ppo --set keys=wrong-shape")
+    assert result.status == 4
+    assert "vmap got inconsistent sizes" in result.out
+    assert "recurrent_trainer.py" in result.out
+
+
+def test_preflight_raises_for_a_job_that_is_too_large_and_leaves_jax_alone(monkeypatch):
+    import jax
+    from brax.training.agents.ppo import train as ppo
+
+    monkeypatch.syspath_prepend(JOBS)
+    import toys
+
+    before = (jax.jit, jax.pmap, dict(jax.config.values), list(sys.meta_path))
+    train_fn = functools.partial(ppo.train, **{**toys.SETTINGS, "num_envs": 4096})
+    with pytest.raises(jaxmem.DoesNotFit, match="Nearest that fits: num_envs = "):
+        jaxmem.preflight(train_fn, environment=toys.Toy(state_kib=1024), host_memory="2GiB")
+    assert (jax.jit, jax.pmap, dict(jax.config.values), sys.meta_path) == before
+
+
+def test_preflight_of_a_notebooks_own_trainer():
+    def train(environment, num_envs):
+        import jax
+
+        return float(jax.jit(lambda: jax.numpy.sort(jax.numpy.ones(num_envs))[0])())
+
+    result = jaxmem.preflight(train, environment=lambda: None, num_envs=8)
+    assert result.verdict == "fits"
+    assert "a trial measured" in repr(result)
+    assert "## Fits" in result._repr_markdown_()
+
+
+def test_estimate_takes_shapes():
+    import jax
+
+    plan = jaxmem.estimate(lambda x: x @ x.T, jax.ShapeDtypeStruct((2**19, 8), "float32"))
+    assert plan.outputs == TIB
+
+
+def test_probe_gives_a_config_that_the_plain_trainer_runs_within(cli):
+    """The main promise, on a toy; `test_scenarios.py` makes it on frozen-conv."""
+    result = cli("probe --json --host-memory 2GiB --env-arg state_kib=512 --out r", [TOY])
+    safe = result.json["safe"]
+    assert (result.status, safe["verified"], len(result.json["trials"])) == (0, True, 1)
+    larger = [p for p in result.json["points"] if p["settings"]["num_envs"] == 2 * safe["settings"]["num_envs"]]
+    assert safe["host_peak_bytes"] <= 0.9 * 2 * GIB < larger[0]["host_peak_bytes"]
+    peak = plain_peak(
+        f"""
+        import sys; sys.path.insert(0, "{JOBS}")
+        import jaxmem, toys
+        from brax.training.agents.ppo import train as ppo
+        config = jaxmem.load_config("r/safe.yaml")
+        ppo.train(toys.Toy(**config.env_args), network_factory=toys.small_networks, **config.settings)
+        """,
+        cli.folder,
+    )
+    assert 0.85 * safe["host_peak_bytes"] < peak < 2 * GIB

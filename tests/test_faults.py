@@ -1,0 +1,68 @@
+"""A seeded campaign: every kind of fault, in every phase of a probe."""
+
+import itertools
+import os
+import random
+import signal
+
+import psutil
+import pytest
+from helpers import JOBS, PYTHON, is_gone, pid_in, wait_for
+
+import jaxmem
+from jaxmem.record.store import open_record
+
+SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT")
+FAULTS = [
+    *(f"{name} to the {side}" for side in ("child", "supervisor") for name in SIGNALS),
+    "SIGKILL to the keeper",
+    *("hang", "segfault", "flood", "disk", "second probe"),
+]
+PHASES = ("importing", "building", "tracing", "compiling", "running")
+EVERY = list(itertools.product(FAULTS, PHASES))
+# Each fault once, and early, where it takes a second or two.
+QUICK = {(fault, random.Random(fault).choice(PHASES[:2])) for fault in FAULTS}
+CASES = [pytest.param(*case, marks=[] if case in QUICK else [pytest.mark.slow]) for case in EVERY]
+
+
+@pytest.mark.parametrize(("fault", "phase"), CASES)
+def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, phase):
+    words = ["probe", "--values", "8", "--host-memory", "2GiB"]
+    words += ["--timeout", "4" if phase == "importing" else "12"] if fault == "hang" else []
+    job = [f"{JOBS / 'faulty.py'}:job"]
+    process = cli.start(words, "--out r", job, FAULT=fault, FAULT_PHASE=phase)
+    child, helper = pid_in(cli.folder / "child"), pid_in(cli.folder / "helper")
+    if fault.startswith("SIG"):
+        victims = {"child": child, "supervisor": process.pid, "keeper": psutil.Process(child).ppid()}
+        os.kill(victims[fault.split()[-1]], signal.Signals[fault.split()[0]])
+    elif fault == "disk":
+        (cli.folder / "r/runs").rename(cli.folder / "r/gone")
+    elif fault == "second probe":
+        assert cli(words, "--out r", job).status == 2
+        assert cli(words, job).status == 0
+    if fault in ("disk", "second probe"):
+        (cli.folder / "go").touch()
+    out, _ = process.communicate(timeout=120)
+    wait_for(lambda: is_gone(child) and is_gone(helper), 10)
+
+    record, config = open_record(cli.folder / "r").record, cli.folder / "r/safe.yaml"
+    survives = fault in ("flood", "disk", "second probe")
+    assert config.exists() == survives
+    if survives:
+        assert process.returncode == 0
+        assert jaxmem.load_config(config).settings["num_envs"] == 8
+        assert all(log.stat().st_size < 2**20 for log in (cli.folder / "r").rglob("*.log"))
+    elif fault.endswith("supervisor"):
+        number = signal.Signals[fault.split()[0]]
+        assert process.returncode == (-9 if number == 9 else 128 + number)
+        assert not record.finished
+    else:
+        expected = {"hang": "timeout", "segfault": "error"}.get(fault, "killed")
+        assert (process.returncode, record.verdict, record.runs[-1].outcome) == (4, "unknown", expected)
+        assert fault.startswith("SIG") or "faulty.py" in out
+
+
+def test_a_trials_stray_daemon_ends_with_it(cli):
+    cli.script("import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)")
+    cli("check -- sh -c", [f"(setsid {PYTHON} train.py &); until [ -s pid ]; do sleep .1; done"])
+    assert is_gone(pid_in(cli.folder / "pid"))

@@ -1,0 +1,177 @@
+"""`jaxmem run -- COMMAND` with real processes and no JAX."""
+
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+from helpers import JAXMEM, PYTHON, is_gone, pid_in, wait_for
+
+from jaxmem.core.sizes import MIB
+from jaxmem.record.store import open_record
+
+# Bounded, so that a watchdog that fails cannot hurt the machine.
+HOG = """
+import os, time
+open("pid", "w").write(str(os.getpid()))
+kept = [b"x" * 2**20 for _ in range(1500)]
+time.sleep(20)
+"""
+SLEEPER = """
+import os, time
+open("pid", "w").write(str(os.getpid()))
+while not os.path.exists("go"):
+    time.sleep(0.05)
+open("finished", "w").close()
+"""
+
+
+def test_the_job_keeps_its_arguments_streams_status_and_sitecustomize(cli):
+    (cli.folder / "own").mkdir()
+    (cli.folder / "own/sitecustomize.py").write_text("MARK = 'mine'")
+    command = cli.script("""
+        import sys, sitecustomize
+        print(sys.argv[1:], input(), sitecustomize.MARK, open("/proc/self/oom_score_adj").read())
+        print("to stderr", file=sys.stderr)
+        sys.exit(7)
+    """)
+    result = cli("run", command, ["a b", "--json", "$HOME"], stdin="typed\n", PYTHONPATH="own")
+    assert result.status == 7
+    assert result.out.strip() == "['a b', '--json', '$HOME'] typed mine 1000"
+    assert "to stderr" in result.err
+
+
+def test_with_json_the_jobs_output_moves_to_stderr(cli):
+    result = cli("run --json -- echo hello")
+    assert (result.status, result.json["outcome"]) == (0, "ok")
+    assert "hello" in result.err
+
+
+def test_the_job_has_the_terminal_and_gets_ctrl_c_once(cli):
+    command = cli.script("""
+        import os, signal, sys, time
+        got = []
+        signal.signal(signal.SIGINT, lambda *_: got.append(1))
+        open("pid", "w").write(str(os.getpid()))
+        while not got:
+            time.sleep(0.05)
+        time.sleep(1)
+        sys.exit(10 * os.isatty(0) + len(got))
+    """)
+    outer, inner = pty.openpty()
+    argv = ["setsid", "--ctty", "--wait", JAXMEM, "run", *command]
+    process = subprocess.Popen(argv, cwd=cli.folder, stdin=inner, stdout=inner, stderr=inner)
+    pid_in(cli.folder / "pid")
+    os.write(outer, b"\x03")
+    assert process.wait(30) == 11
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_signals_are_passed_on(cli, number):
+    process = cli.start("run", cli.script(SLEEPER))
+    pid_in(cli.folder / "pid")
+    process.send_signal(number)
+    assert process.wait(30) == 128 + number
+
+
+def test_a_hog_in_an_orphaned_grandchild_is_stopped(cli):
+    cli.script(HOG.replace('b"x" * 2**20', "__import__('numpy').ones(2**17)"))
+    result = cli("run --json --host-memory 400MiB -- sh -c", [f"(setsid {PYTHON} train.py &); sleep 30"])
+    assert (result.status, result.json["outcome"]) == (3, "stopped")
+    assert 400 * MIB < result.json["host_peak_bytes"] < 1000 * MIB
+    wait_for(lambda: is_gone(pid_in(cli.folder / "pid")))
+
+
+def test_a_slow_leak_is_warned_of_and_asked_to_save(cli):
+    command = cli.script("""
+        import signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: (open("saved", "w").close(), sys.exit(0)))
+        kept = []
+        for _ in range(600):
+            kept.append(b"x" * 2**20)
+            time.sleep(0.05)
+    """)
+    result = cli("run --json --host-memory 250MiB", command)
+    assert (result.status, result.json["outcome"]) == (3, "stopped")
+    assert (cli.folder / "saved").exists()
+    assert result.err.index("reaches the limit of 250 MiB in") < result.err.index("Stopping")
+    assert "steady-growth" in result.findings
+    assert cli("explain --json", result.json["record"]).json["memory"] == "host"
+
+
+def test_no_stop_only_watches(cli):
+    command = cli.script("import time; kept = b'x' * 200 * 2**20; time.sleep(1)")
+    result = cli("run --json --no-stop --host-memory 100MiB", command)
+    assert (result.status, result.json["outcome"]) == (0, "ok")
+    assert "Not stopping" in result.err
+
+
+def test_pages_that_workers_share_count_once(cli):
+    command = cli.script("""
+        import os, time
+        kept = b"x" * 200 * 2**20
+        os.fork(); os.fork()
+        time.sleep(1.5)
+    """)
+    result = cli("run --json --host-memory 400MiB", command)
+    assert result.json["outcome"] == "ok"
+    assert 200 * MIB < result.json["host_peak_bytes"] < 300 * MIB
+
+
+def test_a_spike_between_samples_is_in_the_peak(cli):
+    result = cli("run --json", cli.script("b'x' * 150 * 2**20; import os; os._exit(0)".replace("b'x' *", "n = b'x'; n *")))
+    assert result.json["host_peak_bytes"] > 150 * MIB
+
+
+def test_training_outlives_its_supervisor_and_the_record_is_readable(cli):
+    process = cli.start("run --out r", cli.script(SLEEPER))
+    pid_in(cli.folder / "pid")
+    timeline = cli.folder / "r/runs/01-train.jsonl"
+    wait_for(lambda: timeline.exists() and timeline.read_text().count("host") > 1)
+    process.kill()
+    process.wait()
+    (cli.folder / "go").touch()
+    wait_for((cli.folder / "finished").exists)
+    with open(timeline, "a") as file:
+        file.write('{"t": 9, "ho')
+    assert open_record(cli.folder / "r").timelines["01-train"].samples
+    answer = cli("explain r --json").json
+    assert answer["memory"] == "unknown"
+    assert "just stops" in answer["summary"]
+    assert "Cut short" in cli("report r --format md").out
+
+
+def test_an_unwritable_record_warns_once_and_the_guard_holds(cli):
+    (cli.folder / "file").touch()
+    result = cli("run --json --out file/r --host-memory 300MiB", cli.script(HOG))
+    assert (result.status, result.json["outcome"]) == (3, "stopped")
+    assert result.err.count("cannot be written") == 1
+
+
+def test_a_disk_that_fails_mid_run_does_not_end_the_training(cli):
+    process = cli.start("run --out r", cli.script(SLEEPER))
+    pid_in(cli.folder / "pid")
+    (cli.folder / "full").symlink_to("/dev/full")
+    (cli.folder / "full").replace(cli.folder / "r/runs/01-train.jsonl")
+    assert "No space left" in process.stderr.readline()
+    (cli.folder / "go").touch()
+    assert "cannot be written" not in process.communicate(timeout=30)[1]
+    assert process.returncode == 0
+
+
+def test_each_rank_writes_its_own_record(cli):
+    for rank in "01":
+        assert cli("run --out r -- true", SLURM_PROCID=rank, SLURM_NTASKS="2").status == 0
+    assert sorted(path.name for path in (cli.folder / "r").iterdir()) == ["rank0", "rank1"]
+
+
+def test_a_record_holds_no_secret_and_no_home(cli):
+    command = cli.script("import sys; raise ValueError(sys.argv)")
+    words = ["--wandb-token", "s3cr3t-value", "--api_key=hunter22", f"{os.path.expanduser('~')}/data"]
+    cli("run --out r", command, words, MY_PASSWORD="opensesame")
+    cli("report r")
+    stored = "".join(p.read_text() for p in (cli.folder / "r").rglob("*.*"))
+    assert "ValueError" in stored
+    for private in ("s3cr3t-value", "hunter22", "opensesame", str(cli.folder), words[-1]):
+        assert private not in stored
