@@ -4,8 +4,8 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 DEFAULT_TESTS := not slow and not cuda and not browser
 
-.PHONY: demo test lint test-slow test-stacks test-cuda test-browser examples rewards validate-gpu \
-	bench-accuracy bench-speed bench-watch bench-chunked bench-scenarios
+.PHONY: demo test lint test-slow test-stacks test-cuda test-browser examples validate-gpu \
+	bench-accuracy bench-speed bench-watch bench-chunked
 
 demo: $(READY)
 	$(BIN)/jaxmem probe frozen-conv --host-memory 3GiB
@@ -63,8 +63,5 @@ validate-gpu: .venvs/cuda/.ready
 examples: .venvs/cuda/.ready
 	.venvs/cuda/bin/python -m benchmarks.examples
 
-rewards: $(READY)
-	$(BIN)/python -m benchmarks.rewards
-
-bench-accuracy bench-speed bench-watch bench-chunked bench-scenarios: $(READY)
+bench-accuracy bench-speed bench-watch bench-chunked: $(READY)
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)

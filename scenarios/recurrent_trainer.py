@@ -134,7 +134,7 @@ def train(
 
     step = jax.pmap(training_step, axis_name="devices", donate_argnums=0)
     key = jax.random.PRNGKey(seed)
-    learner = jax.pmap(initialise)(jnp.stack([key] * devices))
+    learner = jax.pmap(initialise, axis_name="devices")(jnp.stack([key] * devices))
     metrics: dict[str, float] = {}
     batch = num_envs * episode_length
     for done in range(batch, num_timesteps + batch, batch):

@@ -61,11 +61,9 @@ def settings(env: RawSensors) -> dict[str, Any]:
     def encoding_networks(raw_size: Any, action_size: int, **_: Any) -> Any:
         return make_ppo_networks(FEATURES, action_size, lambda raw, _: encode(env.weights, raw))
 
-    return {
-        "per-env": PPO,
-        "in-policy": {**PPO, "network_factory": encoding_networks},
-        "batched": {**PPO, "wrap_env_fn": wrap_batched},
-    }[env.variant]
+    if env.variant == "in-policy":
+        return {**PPO, "network_factory": encoding_networks}
+    return {**PPO, "wrap_env_fn": wrap_batched} if env.variant == "batched" else PPO
 
 
 job = jaxmem.Job(RawSensors, settings)

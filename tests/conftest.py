@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from helpers import Cli
@@ -14,6 +15,8 @@ def _own_folders(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     os.environ.update(XDG_CACHE_HOME=str(home / "cache"), XDG_CONFIG_HOME=str(home / "config"))
     os.environ["JAX_PLATFORMS"] = "cpu"
+    # A shell starts a background job with SIGINT ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -21,7 +21,9 @@ def ours(result):
 @pytest.fixture(scope="module")
 def huge(shared_cli):
     """Weakly typed state and a copied table row, with every optional program."""
-    env = "--env-arg state_kib=512 --env-arg weak=true --env-arg table_mib=80 --env-arg copy_row=true"
+    env = (
+        "--env-arg state_kib=512 --env-arg weak=true --env-arg table_mib=80 --env-arg copy_row=true"
+    )
     settings = "--set batch_size=524288 --set num_evals=3 --set num_resets_per_eval=2"
     return shared_cli("estimate --json --num-envs 64,2097152", [TOY], env, settings)
 
@@ -51,9 +53,16 @@ def test_state_findings_name_the_path_and_the_line(huge):
 
 
 def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
-    words = "check --json --env-arg state_kib=300 --env-arg table_mib=4 --set use_pmap_on_reset=false"
+    words = (
+        "check --json --env-arg state_kib=300 --env-arg table_mib=4 --set use_pmap_on_reset=false"
+    )
     first, again = cli(words, [TOY]), cli(words, [TOY])
-    assert (first.status, first.json["verdict"], first.json["trials"], ours(first)) == (0, "fits", [], {})
+    assert (first.status, first.json["verdict"], first.json["trials"], ours(first)) == (
+        0,
+        "fits",
+        [],
+        {},
+    )
     assert "compiling" in first.err
     assert "compiling" not in again.err
     assert again.opened.record.point.cached
@@ -85,8 +94,14 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
     assert point["settings"]["num_timesteps"] == 10**8
     assert not list(cli.folder.glob("checkpoints")) + list(cli.folder.glob("trained"))
     # The plan that the gate saw in the real trainer is the plan that was made on shapes.
-    seen = max(p.plan.bytes for p in result.opened.record.trials[0].programs)
-    assert seen == pytest.approx(point["plan_bytes"], rel=0.02)
+    run = result.opened.record.trials[0]
+    seen, planned = (
+        max(ps, key=lambda p: p.plan.bytes).plan
+        for ps in (run.programs, result.opened.record.point.programs)
+    )
+    assert (seen.arguments, seen.aliased) == (planned.arguments, planned.aliased)
+    # Its scratch holds the metrics of more steps, which the trial is charged for.
+    assert MIB < planned.scratch - seen.scratch <= run.host_shortfall < 8 * MIB
     assert point["host_peak_bytes"] == pytest.approx(trial["host_peak_bytes"], rel=0.1)
 
 
@@ -157,7 +172,11 @@ def test_probe_gives_a_config_that_the_plain_trainer_runs_within(cli):
     result = cli("probe --json --host-memory 2GiB --env-arg state_kib=512 --out r", [TOY])
     safe = result.json["safe"]
     assert (result.status, safe["verified"], len(result.json["trials"])) == (0, True, 1)
-    larger = [p for p in result.json["points"] if p["settings"]["num_envs"] == 2 * safe["settings"]["num_envs"]]
+    larger = [
+        p
+        for p in result.json["points"]
+        if p["settings"]["num_envs"] == 2 * safe["settings"]["num_envs"]
+    ]
     assert safe["host_peak_bytes"] <= 0.9 * 2 * GIB < larger[0]["host_peak_bytes"]
     peak = plain_peak(
         f"""

@@ -29,13 +29,17 @@ USES = {
     "fewer than a chunk": lambda f: over_envs(f)(WEIGHTS, X[0, :2]),
     "other axis": lambda f: jax.vmap(f, (None, 1))(WEIGHTS, X[0].T),
     "nested": lambda f: over_envs(over_envs(f))(WEIGHTS, X),
-    "ensemble": lambda f: jax.vmap(over_envs(f), (0, None))({"w": jnp.stack([WEIGHTS["w"], -WEIGHTS["w"]])}, X[0]),
+    "ensemble": lambda f: jax.vmap(over_envs(f), (0, None))(
+        {"w": jnp.stack([WEIGHTS["w"], -WEIGHTS["w"]])}, X[0]
+    ),
     "keywords": lambda f: jax.vmap(lambda x: f(WEIGHTS, x=x, scale=x[0]))(X[0]),
     "pmap": lambda f: jax.pmap(lambda x: over_envs(f)(WEIGHTS, x))(X[:1]),
     "scan": lambda f: jax.lax.scan(lambda c, x: (c, over_envs(f)(WEIGHTS, x)), 0, X)[1],
     "grad": lambda f: jax.jit(jax.grad(loss(f), (0, 1)))(WEIGHTS, X[0]),
     "vmap of grad": lambda f: over_envs(jax.grad(lambda w, x: f(w, x)["y"].sum()))(WEIGHTS, X[0]),
-    "grad of scan": lambda f: jax.grad(lambda w: jax.lax.scan(lambda c, x: (c + loss(f)(w, x), None), 0.0, X)[0])(WEIGHTS),
+    "grad of scan": lambda f: jax.grad(
+        lambda w: jax.lax.scan(lambda c, x: (c + loss(f)(w, x), None), 0.0, X)[0]
+    )(WEIGHTS),
 }
 
 
@@ -47,12 +51,18 @@ def test_results_equal_the_plain_calls(use):
 
 @pytest.mark.parametrize(
     ("transform", "shape"),
-    [(over_envs, (4096, 3)), (lambda f: over_envs(over_envs(f)), (128, 32, 3)), (lambda f: jax.grad(loss(f), 1), (4096, 3))],
+    [
+        (over_envs, (4096, 3)),
+        (lambda f: over_envs(over_envs(f)), (128, 32, 3)),
+        (lambda f: jax.grad(loss(f), 1), (4096, 3)),
+    ],
     ids=["vmap", "nested", "grad"],
 )
 def test_scratch_is_that_of_a_chunk(transform, shape):
     x = jax.ShapeDtypeStruct(shape, jnp.float32)
-    plain, chunked = (jaxmem.estimate(transform(f), WEIGHTS, x) for f in (net, jaxmem.chunked(net, 32)))
+    plain, chunked = (
+        jaxmem.estimate(transform(f), WEIGHTS, x) for f in (net, jaxmem.chunked(net, 32))
+    )
     assert chunked.scratch < plain.scratch / 30
 
 

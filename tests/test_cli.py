@@ -5,11 +5,23 @@ import subprocess
 
 import pytest
 from helpers import PYTHON, TESTS, TOY
-
-import jaxmem
 from jaxmem.scenarios import SCENARIOS
 
-LAYERS = ["cli", "report", "flows", "diagnose", "sizing", "supervise", "worker", "machine", "record", "job", "core"]
+import jaxmem
+
+LAYERS = [
+    "cli",
+    "report",
+    "flows",
+    "diagnose",
+    "sizing",
+    "supervise",
+    "worker",
+    "machine",
+    "record",
+    "job",
+    "core",
+]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +124,9 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == 2 and node.module:
                 target = node.module.split(".")[0]
-                assert target == "scenarios" or LAYERS.index(target) > LAYERS.index(path.parent.name), path
+                assert target == "scenarios" or LAYERS.index(target) > LAYERS.index(
+                    path.parent.name
+                ), path
 
 
 def test_the_public_names():

@@ -12,7 +12,7 @@ from jaxmem import BadInput
 from jaxmem.diagnose.log_text import pieces
 from jaxmem.diagnose.logs import explain_log
 
-REMAT = "W0101 hlo_rematerialization.cc:1] Can't reduce memory use below -2.00GiB (-2147483648 bytes) by rematerialization; only reduced to 7.10GiB (7623566950 bytes)\n"  # noqa: E501
+REMAT = "W0101 hlo_rematerialization.cc:1] Can't reduce memory use below -2.00GiB (-2147483648 bytes) by rematerialization; only reduced to 7.10GiB (7623566950 bytes)\n"
 POOL = (
     "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 6.50GiB."
     " [executable_name='jit_update']\n"
@@ -81,7 +81,9 @@ SAVED = {
     "colours": each_line("\x1b[31m%s\x1b[0m\n"),
     "progress": each_line(" 10%%|#  | 1/10\r%s\n"),
     "stamps": each_line("2026-01-02T03:04:05.678Z [rank0]: %s\n"),
-    "wrapped": lambda text: "".join(f"0: {part}\n" for line in text.splitlines() for part in textwrap.wrap(line, 43)).encode(),
+    "wrapped": lambda text: "".join(
+        f"0: {part}\n" for line in text.splitlines() for part in textwrap.wrap(line, 43)
+    ).encode(),
     "notebook": notebook,
     "gzip": lambda text: gzip.compress(text.encode()),
 }
@@ -101,7 +103,10 @@ def test_the_exit_status_is_a_clue_and_no_proof():
     assert explain(REMAT.encode(), 0).memory == "no"
 
 
-@pytest.mark.parametrize(("data", "said"), [(b"", "empty"), (b" \n", "empty"), (bytes(range(256)) * 9, "not a text")])
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [(b"", "empty"), (b" \n", "empty"), (b"\x89PNG\r\n" + bytes(range(256)) * 9, "not a text")],
+)
 def test_what_is_no_log(data, said):
     with pytest.raises(BadInput, match=said):
         explain(data)

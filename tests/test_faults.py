@@ -33,7 +33,11 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
     process = cli.start(words, "--out r", job, FAULT=fault, FAULT_PHASE=phase)
     child, helper = pid_in(cli.folder / "child"), pid_in(cli.folder / "helper")
     if fault.startswith("SIG"):
-        victims = {"child": child, "supervisor": process.pid, "keeper": psutil.Process(child).ppid()}
+        victims = {
+            "child": child,
+            "supervisor": process.pid,
+            "keeper": psutil.Process(child).ppid(),
+        }
         os.kill(victims[fault.split()[-1]], signal.Signals[fault.split()[0]])
     elif fault == "disk":
         (cli.folder / "r/runs").rename(cli.folder / "r/gone")
@@ -58,7 +62,11 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
         assert not record.finished
     else:
         expected = {"hang": "timeout", "segfault": "error"}.get(fault, "killed")
-        assert (process.returncode, record.verdict, record.runs[-1].outcome) == (4, "unknown", expected)
+        assert (process.returncode, record.verdict, record.runs[-1].outcome) == (
+            4,
+            "unknown",
+            expected,
+        )
         assert fault.startswith("SIG") or "faulty.py" in out
 
 

@@ -77,7 +77,9 @@ def test_signals_are_passed_on(cli, number):
 
 def test_a_hog_in_an_orphaned_grandchild_is_stopped(cli):
     cli.script(HOG.replace('b"x" * 2**20', "__import__('numpy').ones(2**17)"))
-    result = cli("run --json --host-memory 400MiB -- sh -c", [f"(setsid {PYTHON} train.py &); sleep 30"])
+    result = cli(
+        "run --json --host-memory 400MiB -- sh -c", [f"(setsid {PYTHON} train.py &); sleep 30"]
+    )
     assert (result.status, result.json["outcome"]) == (3, "stopped")
     assert 400 * MIB < result.json["host_peak_bytes"] < 1000 * MIB
     wait_for(lambda: is_gone(pid_in(cli.folder / "pid")))
@@ -120,7 +122,10 @@ def test_pages_that_workers_share_count_once(cli):
 
 
 def test_a_spike_between_samples_is_in_the_peak(cli):
-    result = cli("run --json", cli.script("b'x' * 150 * 2**20; import os; os._exit(0)".replace("b'x' *", "n = b'x'; n *")))
+    result = cli(
+        "run --json",
+        cli.script("b'x' * 150 * 2**20; import os; os._exit(0)".replace("b'x' *", "n = b'x'; n *")),
+    )
     assert result.json["host_peak_bytes"] > 150 * MIB
 
 
@@ -168,7 +173,12 @@ def test_each_rank_writes_its_own_record(cli):
 
 def test_a_record_holds_no_secret_and_no_home(cli):
     command = cli.script("import sys; raise ValueError(sys.argv)")
-    words = ["--wandb-token", "s3cr3t-value", "--api_key=hunter22", f"{os.path.expanduser('~')}/data"]
+    words = [
+        "--wandb-token",
+        "s3cr3t-value",
+        "--api_key=hunter22",
+        f"{os.path.expanduser('~')}/data",
+    ]
     cli("run --out r", command, words, MY_PASSWORD="opensesame")
     cli("report r")
     stored = "".join(p.read_text() for p in (cli.folder / "r").rglob("*.*"))

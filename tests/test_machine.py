@@ -49,8 +49,14 @@ def test_slurm_limits_the_job_above_the_task_and_siblings_share_it(tmp_path):
 
 def test_on_a_hybrid_host_v1_governs_and_the_mounts_root_is_stripped(tmp_path):
     mounts = V2.format(root="/") + V1.format(root="/kubepods/pod1")
-    files = {"memory/memory.limit_in_bytes": 3 * GIB, "memory/memory.usage_in_bytes": GIB, "memory.max": 1}
-    assert host(tmp_path, "4:memory:/kubepods/pod1\n0::/", mounts, files).available().bytes == 2 * GIB
+    files = {
+        "memory/memory.limit_in_bytes": 3 * GIB,
+        "memory/memory.usage_in_bytes": GIB,
+        "memory.max": 1,
+    }
+    assert (
+        host(tmp_path, "4:memory:/kubepods/pod1\n0::/", mounts, files).available().bytes == 2 * GIB
+    )
 
 
 def test_v1_without_a_limit(tmp_path):
@@ -59,7 +65,10 @@ def test_v1_without_a_limit(tmp_path):
 
 
 def test_slurm_without_cgroups(tmp_path):
-    assert host(tmp_path, SLURM_MEM_PER_CPU="2048", SLURM_CPUS_ON_NODE="3").available().bytes == 6 * GIB
+    assert (
+        host(tmp_path, SLURM_MEM_PER_CPU="2048", SLURM_CPUS_ON_NODE="3").available().bytes
+        == 6 * GIB
+    )
 
 
 def test_wsl_is_detected_and_told_how_to_grow(tmp_path):
@@ -91,7 +100,11 @@ def test_the_pools_limit_follows_version_and_variables(environ, jax, share):
 
 @pytest.mark.parametrize(
     "environ",
-    [{allocator.FRACTION: "0.5", allocator.OLD_FRACTION: "0.5"}, {allocator.FRACTION: "80%"}, {allocator.ALLOCATOR: "vmm"}],
+    [
+        {allocator.FRACTION: "0.5", allocator.OLD_FRACTION: "0.5"},
+        {allocator.FRACTION: "80%"},
+        {allocator.ALLOCATOR: "vmm"},
+    ],
 )
 def test_variables_that_would_lose_the_gpu_are_bad_input(environ):
     with pytest.raises(BadInput, match="fall back to the CPU"):
@@ -124,4 +137,7 @@ def test_a_users_own_card(tmp_path, monkeypatch):
 def test_version_clashes():
     assert "jax==0.9.2" in versions.clashes({"jax": "0.12.1", "brax": "0.14.2"})[0].fix
     assert not versions.clashes({"jax": "0.9.2", "brax": "0.14.2"})
-    assert "cuSolver" in versions.clashes({"jax": "0.6.1", "nvidia-cublas-cu12": "12.8.4.1"})[0].message
+    assert (
+        "cuSolver"
+        in versions.clashes({"jax": "0.6.1", "nvidia-cublas-cu12": "12.8.4.1"})[0].message
+    )

@@ -16,7 +16,9 @@ CLEAN = {"num_envs": 4096, "num_timesteps": 50_000_000, "learning_rate": 3e-4}
 YAML = "num_envs: 4096\nnum_timesteps: 50000000\nlearning_rate: 3e-4\n"
 
 
-@pytest.mark.parametrize("text", ["8G", "8 GiB", "8Gi", "8192M", "8gib", " 8\u00a0GiB", "80%", "8589934592"])
+@pytest.mark.parametrize(
+    "text", ["8G", "8 GiB", "8Gi", "8192M", "8gib", " 8\u00a0GiB", "80%", "8589934592"]
+)
 def test_sizes_as_people_write_them(text):
     assert parse_size(text, 10 * GIB) == 8 * GIB
 
@@ -27,7 +29,14 @@ def test_gb_is_the_smaller_decimal_unit():
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("8", "8GiB"), ("1,5GB", "point"), ("8GiG", "8GiB"), ("-1G", "like"), ("0G", "zero"), ("120%", "share")],
+    [
+        ("8", "8GiB"),
+        ("1,5GB", "point"),
+        ("8GiG", "8GiB"),
+        ("-1G", "like"),
+        ("0G", "zero"),
+        ("120%", "share"),
+    ],
 )
 def test_doubtful_sizes_are_refused(text, said):
     with pytest.raises(jaxmem.BadInput, match=said):
@@ -60,7 +69,15 @@ def test_a_thousands_separator_is_not_two_sizes():
 
 def test_assignments():
     words = ["a=5e7", "b=true", "c=[8, 8]", "d=mjx", "e=None", "f='007'", "g=3e-4"]
-    expected = {"a": 50_000_000, "b": True, "c": [8, 8], "d": "mjx", "e": None, "f": "007", "g": 3e-4}
+    expected = {
+        "a": 50_000_000,
+        "b": True,
+        "c": [8, 8],
+        "d": "mjx",
+        "e": None,
+        "f": "007",
+        "g": 3e-4,
+    }
     assert parse_assignments(words, "--set") == expected
 
 
@@ -128,7 +145,10 @@ def test_bad_configs_name_the_cause(tmp_path, text, said):
         jaxmem.load_config(tmp_path / "a.yaml")
 
 
-@given(st.binary(max_size=40) | st.text("ab:-[]{}&*!?,1 \n'\"=", max_size=30).map(str.encode), st.sampled_from(["yaml", "json", "toml"]))
+@given(
+    st.binary(max_size=40) | st.text("ab:-[]{}&*!?,1 \n'\"=", max_size=30).map(str.encode),
+    st.sampled_from(["yaml", "json", "toml"]),
+)
 def test_any_file_loads_or_is_refused(tmp_path_factory, data, ending):
     path = tmp_path_factory.getbasetemp() / f"any.{ending}"
     path.write_bytes(data)
@@ -137,7 +157,9 @@ def test_any_file_loads_or_is_refused(tmp_path_factory, data, ending):
 
 
 def test_a_written_config_reads_back(tmp_path):
-    config = Config(CLEAN, {"name": "007"}, {"XLA_FLAGS": "--a=1"}, {"width": 8}, "x", "ppo", {"a": 1})
+    config = Config(
+        CLEAN, {"name": "007"}, {"XLA_FLAGS": "--a=1"}, {"width": 8}, "x", "ppo", {"a": 1}
+    )
     (tmp_path / "safe.yaml").write_text(dump_config(config))
     assert jaxmem.load_config(tmp_path / "safe.yaml") == config
 

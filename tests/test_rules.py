@@ -52,12 +52,16 @@ def test_what_a_callback_keeps_is_scaled_to_the_whole_run():
 
 
 def rehearsal(**more):
-    epoch = Program("epoch", Plan(GIB, GIB, GIB, 2 * GIB), resident=GIB, resident_per_device=GIB, **more)
+    epoch = Program(
+        "epoch", Plan(GIB, GIB, GIB, 2 * GIB), resident=GIB, resident_per_device=GIB, **more
+    )
     return Rehearsal([epoch], base=GIB, startup_peak=0)
 
 
 def test_a_gpu_jobs_arrays_are_not_in_host_ram_and_its_host_figure_is_extrapolated():
-    on_cpu, on_card = (estimate_process(rehearsal(), {}, {}, card, False) for card in (None, "H100"))
+    on_cpu, on_card = (
+        estimate_process(rehearsal(), {}, {}, card, False) for card in (None, "H100")
+    )
     assert on_cpu.pool is None
     assert on_cpu.host.bytes == pytest.approx(4 * GIB, rel=0.02)
     assert on_card.pool.bytes == pytest.approx(3 * GIB, rel=0.04)
@@ -67,7 +71,9 @@ def test_a_gpu_jobs_arrays_are_not_in_host_ram_and_its_host_figure_is_extrapolat
 
 @pytest.mark.parametrize(("constants", "found"), [(3 * GIB, True), (GIB, False)])
 def test_constants_that_preallocation_leaves_no_room_for(constants, found):
-    planned = estimate_process(rehearsal(constants=[Buffer(constants, [1], "f32")]), {}, {}, "a card")
+    planned = estimate_process(
+        rehearsal(constants=[Buffer(constants, [1], "f32")]), {}, {}, "a card"
+    )
     diagnoses = diagnose_plans(Subject(planned, budget(device=CARD), None))
     assert ("outside-pool" in [d.finding.code for d in diagnoses]) == found
 
@@ -84,28 +90,44 @@ def test_constants_that_preallocation_leaves_no_room_for(constants, found):
     ],
 )
 def test_the_watchdog(patient, used, room, action):
-    alarm = Watchdog.of(budget(stated=True), patient).alarm(Reading(int(used * GIB), int(room * GIB)))
+    alarm = Watchdog.of(budget(stated=True), patient).alarm(
+        Reading(int(used * GIB), int(room * GIB))
+    )
     assert (alarm and alarm.action) == action
 
 
 def test_a_stated_budget_never_lifts_the_watchdog_above_the_machine():
-    assert Watchdog.of(budget(1024 * GIB, stated=True), False).alarm(Reading(23 * GIB, 100 * MIB)).by_machine
+    assert (
+        Watchdog.of(budget(1024 * GIB, stated=True), False)
+        .alarm(Reading(23 * GIB, 100 * MIB))
+        .by_machine
+    )
 
 
 def test_on_wsl_the_card_is_guarded_too():
     reading = Reading(GIB, 10 * GIB, card_free=MIB)
     assert Watchdog.of(budget(), False, guards_card=True).alarm(reading).account == "device"
-    assert Watchdog.of(budget(), False, guards_card=True).alarm(Reading(GIB, 10 * GIB, None)) is None
+    assert (
+        Watchdog.of(budget(), False, guards_card=True).alarm(Reading(GIB, 10 * GIB, None)) is None
+    )
 
 
 @pytest.mark.parametrize(
     ("event", "card_free", "short"),
     [
         ({"on_host": True}, None, ["host RAM"]),
-        ({"pool": {"limit": 9 * GIB, "in_use": 7 * GIB, "reserved": 9 * GIB}}, GIB, ["in XLA's pool"]),
+        (
+            {"pool": {"limit": 9 * GIB, "in_use": 7 * GIB, "reserved": 9 * GIB}},
+            GIB,
+            ["in XLA's pool"],
+        ),
         ({"pool": {"limit": 9 * GIB, "in_use": 5 * GIB, "reserved": 9 * GIB}}, GIB, []),
         ({"pool": {"limit": 9 * GIB, "in_use": GIB, "reserved": GIB}}, 2 * GIB, ["on the card"]),
-        ({"pool": {"limit": 9 * GIB, "in_use": 0, "reserved": 9 * GIB}, "code": 2 * GIB}, GIB, ["on the card"]),
+        (
+            {"pool": {"limit": 9 * GIB, "in_use": 0, "reserved": 9 * GIB}, "code": 2 * GIB},
+            GIB,
+            ["on the card"],
+        ),
         ({}, 2 * GIB, ["on the card"]),
         ({}, None, []),
     ],
@@ -114,18 +136,26 @@ def test_the_gate_keeps_three_accounts(event, card_free, short):
     program = Program("p", Plan(arguments=50 * GIB, outputs=2 * GIB, aliased=GIB, scratch=2 * GIB))
     event = {"on_host": False, "pool": None, "code": 0, **event}
     reading, watchdog = Reading(2 * GIB, 20 * GIB, card_free), Watchdog.of(budget(), False)
-    assert [d.where for d in demands(program, event, reading, watchdog, CARD) if not d.fits] == short
+    assert [
+        d.where for d in demands(program, event, reading, watchdog, CARD) if not d.fits
+    ] == short
 
 
 def codes(host=lambda t: GIB, outside=None, mappings=None, compiles=0):
-    samples = [Sample(t, int(host(t)), GIB, outside and int(outside(t)), mappings) for t in range(600)]
+    samples = [
+        Sample(t, int(host(t)), GIB, outside and int(outside(t)), mappings) for t in range(600)
+    ]
     events = [{"t": t, "kind": "compiled", "name": "f", "site": "a.py:1"} for t in range(compiles)]
     run = Run("r", "train", outside_peak=samples[-1].outside)
-    return [f.code for f in diagnose_run(run, Timeline(samples, events), budget(device=CARD), 65530)]
+    return [
+        f.code for f in diagnose_run(run, Timeline(samples, events), budget(device=CARD), 65530)
+    ]
 
 
 def test_growth_is_told_from_noise_steps_and_warm_up():
-    assert codes(lambda t: GIB + t * MIB + random.Random(t).random() * 50 * MIB) == ["steady-growth"]
+    assert codes(lambda t: GIB + t * MIB + random.Random(t).random() * 50 * MIB) == [
+        "steady-growth"
+    ]
     assert codes(lambda t: GIB + random.Random(t).random() * 500 * MIB) == []
     assert codes(lambda t: GIB + (t > 300) * GIB) == []
     assert codes(lambda t: 2 * GIB - GIB * 0.98**t) == []

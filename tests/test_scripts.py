@@ -22,7 +22,9 @@ def test_outputs_that_grow_with_steps_are_refused_before_any_allocation(cli):
     assert result.json["trials"][0]["outcome"] == "refused"
     assert result.json["trials"][0]["host_peak_bytes"] < GIB
     assert result.findings["grows-with-steps"]["bytes"] == 16 * 10**9
-    assert result.findings["grows-with-steps"]["source"].endswith(f"loops.py:{line_of(LOOPS, '# stacks')}")
+    assert result.findings["grows-with-steps"]["source"].endswith(
+        f"loops.py:{line_of(LOOPS, '# stacks')}"
+    )
 
 
 def test_the_same_loop_fits_when_short(cli):
@@ -104,11 +106,18 @@ def test_the_gate_works_in_an_environment_without_jaxmem(cli, tmp_path):
     (site,) = (tmp_path / "other").glob("lib/*/site-packages")
     ours = type(tmp_path)(jax.__file__).parent.parent
     for entry in ours.iterdir():
-        if entry.name.startswith(("jax", "numpy", "scipy", "ml_dtypes", "opt_einsum")) and "jaxmem" not in entry.name:
+        if (
+            entry.name.startswith(("jax", "numpy", "scipy", "ml_dtypes", "opt_einsum"))
+            and "jaxmem" not in entry.name
+        ):
             (site / entry.name).symlink_to(entry)
     python = tmp_path / "other/bin/python"
-    assert subprocess.run([python, "-c", "import jaxmem"], cwd=tmp_path, capture_output=True).returncode
-    result = cli("run --json --host-memory 1GiB -- sh -c", [f"{python} {LOOPS} metrics {10**9}; sleep 60"])
+    assert subprocess.run(
+        [python, "-c", "import jaxmem"], cwd=tmp_path, capture_output=True
+    ).returncode
+    result = cli(
+        "run --json --host-memory 1GiB -- sh -c", [f"{python} {LOOPS} metrics {10**9}; sleep 60"]
+    )
     assert (result.status, result.json["outcome"]) == (3, "refused")
     assert "grows-with-steps" in result.findings
 

@@ -66,9 +66,13 @@ def test_stepped_jobs(values, base, ceiling, start, step):
 
 
 @given(LADDERS, BASES, CEILINGS, STARTS, st.floats(0, 0.5))
-def test_non_monotone_and_noisy_jobs_never_give_an_unseen_value(values, base, ceiling, start, noise):
+def test_non_monotone_and_noisy_jobs_never_give_an_unseen_value(
+    values, base, ceiling, start, noise
+):
     def jitter(salt):
-        return lambda v: affine(base, ceiling)(v) * (1 + noise * random.Random(v + salt).uniform(-1, 1))
+        return lambda v: (
+            affine(base, ceiling)(v) * (1 + noise * random.Random(v + salt).uniform(-1, 1))
+        )
 
     job = Simulated(jitter(0), jitter(0.5), base)
     job.search(values, start)
@@ -103,7 +107,13 @@ def test_without_a_trial_the_answer_is_not_verified():
     assert (found.value, found.verified) == (2, False)
 
 
-@given(st.integers(1, 64), st.integers(1, 32), st.integers(1, 4), st.sampled_from(["num_envs", "batch_size", "num_minibatches"]), st.data())
+@given(
+    st.integers(1, 64),
+    st.integers(1, 32),
+    st.integers(1, 4),
+    st.sampled_from(["num_envs", "batch_size", "num_minibatches"]),
+    st.data(),
+)
 def test_every_value_offered_for_ppo_is_legal(size, minibatches, devices, name, data):
     ppo = TRAINERS["ppo"]
     settings = {**ppo.preset, "batch_size": size * devices, "num_minibatches": minibatches}

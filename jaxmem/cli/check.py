@@ -8,7 +8,10 @@ if TYPE_CHECKING:
 
 @job_command
 def check(options: "Options", wants_json: AsJson = False) -> None:
-    """Does this exact job fit? Exits 0 if so, 3 if not, 4 if it cannot tell."""
+    """Does this exact job fit?
+
+    Exits 0 if so, 3 if not, and 4 if it cannot tell.
+    """
     from ..flows import check as flow
     from ..report.progress import Progress
     from .finish import finish, interrupt_on_termination

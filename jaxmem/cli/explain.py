@@ -34,7 +34,7 @@ def explain(
 ) -> None:
     """Why did it die? Reads a log or a record."""
     from ..report import terminal
-    from ..report.blocks import Code, Headline
+    from ..report.blocks import Code, Headline, Paragraph
     from ..report.causes import causes
 
     answer = _answer(source, exit_status)
@@ -44,7 +44,10 @@ def explain(
     tone = "unsure" if answer.memory == "unknown" else "good" if answer.memory == "no" else "bad"
     quoted = [Code("\n".join(f"  > {line}" for line in answer.lines))] if answer.lines else []
     headline = Headline(_TITLES[answer.memory], answer.summary, tone)  # type: ignore[arg-type]
-    terminal.show([headline, *quoted, *causes(answer.findings)], sys.stdout)
+    # The summary is the deciding finding's message, so only that finding's fix is left to say.
+    fixes = [Paragraph(f.fix, "Fix:") for f in answer.findings if f.message == answer.summary]
+    others = causes([f for f in answer.findings if f.message != answer.summary])
+    terminal.show([headline, *quoted, *others, *fixes], sys.stdout)
 
 
 def _answer(source: str, exit_status: int | None) -> "Explanation":

@@ -24,7 +24,10 @@ def probe(
     values: Annotated[str | None, option("Only these values.", "N,N,...")] = None,
     wants_json: AsJson = False,
 ) -> None:
-    """Find the largest safe value, prove it with a trial, and write safe.yaml."""
+    """Find the largest safe size, and prove it.
+
+    Writes safe.yaml and a report. Exits 3 if no size fits.
+    """
     from ..flows import probe as flow
     from ..flows.axes import Bounds
     from ..job.values import parse_counts

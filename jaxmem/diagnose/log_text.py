@@ -7,7 +7,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import Any
 
 from ..core.errors import BadInput
 
@@ -15,33 +15,35 @@ _PIECE = 1 << 20
 OVERLAP = 4096  # no signature is longer, so one that straddles two pieces is whole in the second
 
 _ESCAPES = re.compile(r"(?:\x1b|\\u001[bB]|\\x1b|\\033|\^\[)\[[0-?]*[@-~]|\x1b\][^\x07\n]*\x07")
-_NOTEBOOK = re.compile(r'\\n",?[ \t]*$|^[ \t]*"(?=.*",?$)', re.M)
+_NOTEBOOK = re.compile(r'(?:\\n)?",?[ \t]*$|^[ \t]*"(?=.*",?$)', re.M)
 _PREFIX = re.compile(
-    r"^(?:[ \t]*(?:\[[^\]\n]{0,60}\]:?|\([^)\n]{0,40}pid=[^)\n]{0,40}\)|\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?:?"
-    r"|\d\d:\d\d:\d\d[.,\d]*|\d{1,4}:(?= )|[\w.-]{1,30} +\|(?= )|>+))+",
+    r"^(?:[ \t]*(?:\[[^\]\n'=]{0,60}\]:?|\([^)\n]{0,40}pid=[^)\n]{0,40}\)"
+    r"|\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?:?"
+    r"|\d\d:\d\d:\d\d[.,\d]*|\d{1,4}:(?= )|[a-z][\w.-]{0,30} +\|(?= )|>+))+",
     re.M,
 )
 
 
-def pieces(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Pieces that overlap, with colour codes gone and every line end a newline."""
+def pieces(stream: Any, name: str) -> Iterator[str]:
+    """The text of a binary stream, in pieces that overlap."""
     try:
-        yield from _pieces(io.BufferedReader(stream), name)  # type: ignore[type-var]
+        yield from _pieces(io.BufferedReader(stream), name)
     except (OSError, zlib.error) as error:
         raise BadInput(f"Cannot read {name}: {error}.") from None
 
 
-def _pieces(source: "io.BufferedReader", name: str) -> Iterator[str]:
-    stream: IO[bytes] = (
-        gzip.GzipFile(fileobj=source) if source.peek(2)[:2] == b"\x1f\x8b" else source
-    )  # type: ignore[assignment]
+def _pieces(source: Any, name: str) -> Iterator[str]:
+    stream = gzip.GzipFile(fileobj=source) if source.peek(2)[:2] == b"\x1f\x8b" else source
     raw = _read(stream)
     decoder = codecs.getincrementaldecoder(json.detect_encoding(raw))("replace")
     carried, seen_text = "", False
     while raw:
         text = decoder.decode(raw)
         sample = text[:4096].strip("\0")  # a crash can leave a run of zeros in a real log
-        if not seen_text and len(re.findall(r"[\0-\x06\x0e-\x1a\ufffd]", sample)) > len(sample) / 8:
+        if (
+            not seen_text
+            and len(re.findall(r"[\0-\x06\x0e-\x1a\ufffd]", sample)) > len(sample) / 10
+        ):
             raise BadInput(f"{name} is not a text log.")
         seen_text = seen_text or bool(text.strip("\0 \t\r\n"))
         text = carried + text
@@ -52,11 +54,11 @@ def _pieces(source: "io.BufferedReader", name: str) -> Iterator[str]:
         raise BadInput(f"{name} is empty.")
 
 
-def _read(stream: IO[bytes]) -> bytes:
+def _read(stream: io.BufferedIOBase) -> bytes:
     """A gzip file that was cut off is read as far as it goes."""
     found = bytearray()
     try:
-        while len(found) < _PIECE and (more := stream.read1(_PIECE)):  # type: ignore[attr-defined]
+        while len(found) < _PIECE and (more := stream.read1(_PIECE)):
             found += more
     except EOFError:
         pass
@@ -65,7 +67,9 @@ def _read(stream: IO[bytes]) -> bytes:
 
 def lines_of(piece: str) -> list[str]:
     text = _ESCAPES.sub("", piece).replace("\r\n", "\n").replace("\r", "\n")
-    if '\\n"' in text:  # a notebook keeps its output as JSON strings
+    if re.search(
+        r'\\n"|"(?:text|traceback)": \[', text
+    ):  # a notebook keeps its output as JSON strings
         text = _NOTEBOOK.sub("", text).replace("\\n", "\n").replace('\\"', '"')
         text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16)), text)
     return text.split("\n")

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from ..core.errors import BadInput
 from ..core.finding import Finding
@@ -14,6 +14,7 @@ from ..core.sizes import GIB, format_size, parse_size
 from .log_text import lines_of, squeezed
 from .signatures import FATAL, HINT, SIGNATURES, SYMPTOM, WARNING, Memory, Signature
 
+_SHOWN = 400
 _EXCEPTION = re.compile(r"\s*(?:[\w.]+\.)?[A-Z]\w*(?:Error|Exception)(?::|$)")
 _CUES = sorted(
     {cue for signature in SIGNATURES for cue in signature.cue.split()}
@@ -68,7 +69,8 @@ class _Scan:
         lines = lines_of(piece)
         parts = [squeezed(line) for line in lines]
         starts, text = [0, *accumulate(map(len, parts))], "".join(parts)
-        lowered, explained = text.lower(), set()
+        lowered = text.lower()
+        explained: set[int] = set()
         for signature in SIGNATURES:
             if not any(cue in lowered for cue in signature.cue.split()):
                 continue
@@ -84,6 +86,7 @@ class _Scan:
                     shown = " ".join(
                         line.strip() for line in lines[first : min(last, first + 3) + 1]
                     )
+                    shown = _around(shown, match.start() - starts[first])
                     self._add(_Hit(signature, (self._pieces, first), shown, facts))
                     explained.update(
                         range(first - 3, last + 1) if signature.weight >= FATAL else ()
@@ -106,6 +109,15 @@ class _Scan:
                 hit.facts, hit.line = before.facts, before.line
             hit.facts = {**before.facts, **hit.facts}
         self.hits[hit.signature] = hit
+
+
+def _around(line: str, offset: int) -> str:
+    """The part of a very long line where its `offset`-th visible character is."""
+    if len(line) <= _SHOWN:
+        return line
+    visible = (at for at, character in enumerate(line) if not character.isspace())
+    start = max(0, next(islice(visible, offset, None), 0) - _SHOWN // 4)
+    return line[start : start + _SHOWN]
 
 
 def _holds(signature: Signature, facts: dict[str, str], line: str) -> bool:
@@ -166,7 +178,7 @@ def explain_log(pieces: Iterable[str], exit_status: int | None = None) -> Explan
         h.signature.code: h for h in reversed(shown) if h is cause or h.signature.weight == SYMPTOM
     }
     findings = sorted(map(_finding, told.values()), key=lambda finding: -finding.bytes)
-    lines = [hit.line[:400] for hit in sorted(shown, key=lambda hit: hit.position)]
+    lines = [hit.line[:_SHOWN] for hit in sorted(shown, key=lambda hit: hit.position)]
     return Explanation(memory, _finding(cause).message, findings, list(dict.fromkeys(lines)))
 
 

@@ -133,7 +133,7 @@ def captured_constant(job: Subject) -> Iterator[Diagnosis]:
     )
     if job.estimate.embeds_constants or size >= 4 * DOMINANT:
         yield Diagnosis(
-            Finding("captured-constant", message, cost, largest and largest.source, fix)
+            Finding("captured-constant", message, cost, largest.source if largest else None, fix)
         )
 
 

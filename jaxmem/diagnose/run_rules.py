@@ -12,6 +12,7 @@ from ..sizing.trend import Growth, steady_growth
 
 # Brax itself compiles its epoch and its evaluator twice each.
 REPEATED_COMPILES = 4
+_ENDING_SAMPLES = 10
 
 
 def settled_from(timeline: Timeline) -> float:
@@ -29,7 +30,11 @@ def settled_from(timeline: Timeline) -> float:
 def growth_of(timeline: Timeline, account: str = "host") -> Growth | None:
     start = settled_from(timeline)
     readings = ((s.t, getattr(s, account)) for s in timeline.samples if s.t > start)
-    return steady_growth([(t, size) for t, size in readings if size is not None])
+    points = [(t, size) for t, size in readings if size is not None]
+    # A process frees its memory as it ends, which says nothing of the trend before.
+    tail = points[-_ENDING_SAMPLES:]
+    end = max(reversed(tail), key=lambda point: point[1])[0] if tail else 0
+    return steady_growth([point for point in points if point[0] <= end])
 
 
 def _growing(timeline: Timeline, account: str, what: str, limit: int | None) -> str | None:

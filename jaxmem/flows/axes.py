@@ -46,7 +46,7 @@ class Bounds:
                 legal[min(bisect_left(legal, self.least or 0), len(legal) - 1)] if legal else None
             )
             raise BadInput(
-                f"No legal value of {name} is within those bounds. The nearest is {near}."
+                f"No legal value of {name} is within those bounds. The nearest is {closest}."
             )
         return chosen
 
@@ -103,16 +103,20 @@ def job_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
 
 def find_largest(sizer: Sizer, axis: Axis, before_trial: Callable[[int], None] | None) -> Found:
     """By estimates alone, if there is no `before_trial`."""
-    budget = sizer.session.placement.budget
-    allowed = 1 - budget.margin
+    placement = sizer.session.placement  # its budget can be corrected by the job's allocator
+    allowed = 1 - placement.budget.margin
 
     def estimate(value: int) -> Load:
         found = sizer.estimate(axis.point(value))
-        use = verdict.tightest(found, budget)
+        use = verdict.tightest(found, placement.budget)
         if found.at_least and use.share <= 1.05:  # stopped at the limit: how far over is unknown
             return Load(math.inf, math.inf if not found.programs else 0)
         # Of the accounts, the one that growth would fill first guides the first guess.
-        use = use if use.share > allowed else min(verdict.uses(found, budget), key=_growth_left)
+        use = (
+            use
+            if use.share > allowed
+            else min(verdict.uses(found, placement.budget), key=_growth_left)
+        )
         return Load(use.share / allowed, use.fixed / use.limit / allowed)
 
     def trial(value: int) -> float | None:
@@ -124,7 +128,10 @@ def find_largest(sizer: Sizer, axis: Axis, before_trial: Callable[[int], None] |
             return None
         if run.outcome != "ok":
             return math.inf
-        return verdict.tightest(sizer.estimate(axis.point(value)), budget, run).share / allowed
+        return (
+            verdict.tightest(sizer.estimate(axis.point(value)), placement.budget, run).share
+            / allowed
+        )
 
     return search(axis.values, axis.start, estimate, trial)
 

@@ -77,4 +77,6 @@ def why_it_stopped(session: Session) -> str:
             f"The budget is under the process's base: while {run.phase}, before any training,"
             f" {run.detail}. No size can fit."
         )
+    if run.outcome == "refused":
+        return f"Refused before it could allocate: {run.detail}."
     return f"The job was {run.outcome} while {run.phase}: {run.detail}."

@@ -24,7 +24,7 @@ class Placement:
     notes: list[str] = field(default_factory=list)
 
 
-def place(options: Options, card_name: str | None, choose_fraction: bool = False) -> Placement:
+def place(options: Options, card_name: str | None, kind: str) -> Placement:
     host = Host()
     machine = host.available()
     limit = machine
@@ -46,9 +46,7 @@ def place(options: Options, card_name: str | None, choose_fraction: bool = False
     elif card_name and card_name.lower() == "cpu":
         environ["JAX_PLATFORMS"] = needed["JAX_PLATFORMS"] = "cpu"
     else:
-        gpus = _usable_gpus(
-            options, environ, notes, demanded=bool(card_name or options.device_memory)
-        )
+        gpus = _usable_gpus(options, environ, notes, kind)
         if gpus:
             least = min(gpus, key=lambda gpu: gpu.free or 0)
             sizes = (least.name, least.total, least.free)
@@ -56,7 +54,7 @@ def place(options: Options, card_name: str | None, choose_fraction: bool = False
                 gpus = gpus[: options.devices]
                 needed["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus)
     if card or gpus:
-        device = _device_budget(*sizes, options, environ, needed, choose_fraction, bool(gpus))
+        device = _device_budget(*sizes, options, environ, needed, kind == "probe", bool(gpus))
     elif options.device_memory:
         raise BadInput(
             "--device-memory needs a GPU, or a card to plan for, as in --device rtx4090."
@@ -73,7 +71,7 @@ def place(options: Options, card_name: str | None, choose_fraction: bool = False
 
 
 def _usable_gpus(
-    options: Options, environ: dict[str, str], notes: list[str], demanded: bool
+    options: Options, environ: dict[str, str], notes: list[str], kind: str
 ) -> list[nvml.Gpu]:
     survey = nvml.survey()
     setting = environ.get("CUDA_VISIBLE_DEVICES")
@@ -85,10 +83,14 @@ def _usable_gpus(
     elif gpus and not options.target.argv and not versions.has_cuda(versions.installed()):
         gpus, why = [], "this JAX has no CUDA support; pip install 'jax[cuda12]'"
     if not gpus:
-        if demanded:
+        if options.device or options.device_memory:
             raise BadInput(
                 f"No GPU can be used: {why}. To plan for one, name it: --device rtx4090."
             )
+        # A user's training is never held up; but they must not be given the CPU's figures unasked.
+        broken = survey.has_driver and not survey.gpus and survey.problem != nvml.NONE_FOUND
+        if broken and kind != "run":
+            raise BadInput(f"The GPU cannot be used: {why}. To size for the CPU, add --device cpu.")
         if survey.has_driver:
             notes.append(f"No GPU is used: {why}. These figures are the CPU's.")
         return []
@@ -97,7 +99,7 @@ def _usable_gpus(
             f"--devices {options.devices} asks for more than the {len(gpus)} visible. To plan for"
             " more, name the card too, as in --device h100."
         )
-    for gpu in gpus[: options.devices]:
+    for gpu in gpus[: options.devices] if kind != "run" else []:
         taken = gpu.exclusive and gpu.users
         if taken or (gpu.free is not None and gpu.free < CUDA_CONTEXT):
             users = ", ".join(map(str, gpu.users or [])) or "unknown"

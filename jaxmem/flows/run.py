@@ -124,7 +124,11 @@ def _conclude(session: Session, watch: Watch, result: Run) -> None:
     device = record.budget.device
     if result.programs:
         record.points, record.focus = (
-            [estimate_from(result, result.settings, result.env_args, device and device.card)],
+            [
+                estimate_from(
+                    result, result.settings, result.env_args, device.card if device else None
+                )
+            ],
             0,
         )
         subject = Subject(record.points[0], record.budget, record.trainer)

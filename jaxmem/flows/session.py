@@ -10,6 +10,7 @@ from typing import Any, Literal
 import platformdirs
 
 from .. import __version__
+from ..core.budget import Limit
 from ..core.errors import BadInput, CannotTell
 from ..core.sizes import format_size
 from ..job.config import ENVIRON_PREFIXES
@@ -37,7 +38,7 @@ class Session:
         self.cards: list[str | None] = [*options.device.split(",")] if options.device else [None]
         if len(self.cards) > 1 and kind != "estimate":
             raise BadInput("Only `jaxmem estimate` compares several cards. Name one.")
-        self.placements = [place(options, card, kind == "probe") for card in self.cards]
+        self.placements = [place(options, card, kind) for card in self.cards]
         self.placement = self.placements[0]
         self.activity = ""
         self.timelines: dict[str, Timeline] = {}
@@ -90,12 +91,14 @@ class Session:
         task = Task(mode, dataclasses.asdict(target), choices, autotune=not self.host.is_wsl)
         if device:
             task.pool_limit = device.pool.bytes
-            task.target_config = placement.card and placement.card.target_config(device.pool.bytes)
+            if placement.card:
+                task.target_config = placement.card.target_config(device.pool.bytes)
         if options.cache:
             task.cache = str(platformdirs.user_cache_path("jaxmem") / "plans")
         environ, timeout = dict(placement.environ), options.timeout
         if mode == "train":
-            task.policy_path = self.store.folder and str(self.store.folder.resolve() / "policy.pkl")
+            if self.store.folder:
+                task.policy_path = str(self.store.folder.resolve() / "policy.pkl")
         else:
             environ.update(WANDB_MODE="disabled", PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1")
             timeout = timeout or DEFAULT_TIMEOUT
@@ -112,11 +115,22 @@ class Session:
 
     def finish(self, watch: Watch) -> Run:
         watch.close()
+        self.adopt_pool(watch)
         self.record.versions = watch.seen.versions or self.record.versions
         self.save()
         if watch.seen.bad_input:
             raise BadInput(watch.seen.bad_input)
         return watch.run
+
+    def adopt_pool(self, watch: Watch) -> None:
+        """A script can set the allocator's variables itself, so its pool has the last word."""
+        budget, limit = self.placement.budget, watch.seen.pool.get("limit")
+        card = budget.device
+        if not card or not limit or abs(limit / card.pool.bytes - 1) < 0.001:
+            return
+        if limit < card.pool.bytes or not self.options.device_memory:
+            card = dataclasses.replace(card, pool=Limit(limit, "as the job's allocator reports it"))
+            self.placement.budget = self.record.budget = dataclasses.replace(budget, device=card)
 
     def suggest(self, command: str, *flags: str, job_flags: bool = True) -> str:
         """A jaxmem command for the same job and budget."""

@@ -207,6 +207,7 @@ class Sizer:
             self._planner = None
             return self._cut_short(watch, point)
         self._require_the_right_device(watch.run)
+        session.adopt_pool(watch)
         rehearsal = answers[-1]
         if isinstance(rehearsal, str):
             session.note(

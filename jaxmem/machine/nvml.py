@@ -7,6 +7,7 @@ from typing import Any
 
 import pynvml
 
+NONE_FOUND = "the NVIDIA driver finds no GPU"
 _PROBLEMS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
@@ -46,7 +47,7 @@ def survey() -> Survey:
     gpus = [gpu for index in range(count) if (gpu := _describe(index))]
     if len(gpus) < count:
         return Survey(gpus, f"{count - len(gpus)} of {count} GPUs do not answer")
-    return Survey(gpus, None if gpus else "the NVIDIA driver finds no GPU")
+    return Survey(gpus, None if gpus else NONE_FOUND)
 
 
 def free_now(gpu: Gpu) -> int | None:
@@ -82,7 +83,8 @@ def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:
 
 def _ask(call: Callable[..., Any], subject: Any, **options: Any) -> Any:
     if subject is not None:
-        with contextlib.suppress(pynvml.NVMLError):
+        # Not only NVMLError: for a call that an old driver lacks, the binding raises another class.
+        with contextlib.suppress(Exception):
             return call(subject, **options)
     return None
 

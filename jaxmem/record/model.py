@@ -117,4 +117,4 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def parse(kind: type[T], data: Any) -> T:
-    return _adapter(kind).validate_python(data)
+    return _adapter(kind).validate_python(data)  # type: ignore[arg-type]

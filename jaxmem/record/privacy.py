@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 MASK = "***"
-_NAME = r"[\w.-]*(?:token|secret|passw(?:or)?d|passphrase|api[-_]?key|credential|[-_]key|auth)s?"
+_KEY = r"(?:api|access|private|secret|license|wandb|hf|comet|neptune)[-_.]?key"
+_NAME = rf"[\w.-]*(?:token|secret|passw(?:or)?d|passphrase|credential|auth|{_KEY})"
 _SECRET_NAME = re.compile(rf"-*(?:{_NAME}|key)", re.I)
 _ASSIGNED = re.compile(rf"(?<![\w.-])(?:{_NAME}=|--(?:key[= ]|{_NAME} ))['\"]?([^\s'\"&]+)", re.I)
 _BY_FORM = re.compile(

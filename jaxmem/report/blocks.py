@@ -21,6 +21,12 @@ class Headline:
     detail: str
     tone: Tone
 
+    @property
+    def sentence(self) -> str:
+        """The detail with a capital, unless it starts with a name from the job."""
+        plain = re.match(r"(the|it) ", self.detail)
+        return self.detail[0].upper() + self.detail[1:] if plain else self.detail
+
 
 @dataclass(frozen=True)
 class Paragraph:

@@ -111,6 +111,7 @@ def _peak(point: Estimate, record: Record) -> list[Block]:
                 b.source or "",
             ]
             for b in buffers[:10]
+            if b.bytes >= buffers[0].bytes / 200
         ]
         if rows:
             blocks.append(

@@ -24,7 +24,7 @@ def _lead(lead: str) -> str:
 
 def _block(block: Block) -> str:
     if isinstance(block, Headline):
-        return f"## {_text(block.title)}\n\n{_text(block.detail[:1].upper() + block.detail[1:])}"
+        return f"## {_text(block.title)}\n\n{_text(block.sentence)}"
     if isinstance(block, Paragraph):
         first, _, rest = block.text.partition("\n")
         return _lead(block.lead) + _text(first) + (f"\n\n{_fenced(rest)}" if rest else "")

@@ -116,7 +116,7 @@ def points_table(record: Record) -> Table:
         row += [format_size(point.host.bytes)] if on_gpu else []
         if record.cards:
             limit = record.cards[point.card or ""].device
-            row = [point.card or "", *row, format_size(limit and limit.pool.bytes)]
+            row = [point.card or "", *row, format_size(limit.pool.bytes if limit else None)]
         rows.append([*row, standing(record, point)])
     columns = ["card", *columns, "pool limit"] if record.cards else columns
     return Table([*columns, ""], rows, "r" * len(columns) + "l")

@@ -37,7 +37,7 @@ def show(blocks: Iterable[Block], stream: IO[str]) -> None:
             out.print()
         if isinstance(block, Headline):
             line((block.title, f"bold {_COLOURS[block.tone]}"))
-            line((block.detail[:1].upper() + block.detail[1:], ""))
+            line((block.sentence, ""))
         elif isinstance(block, Paragraph | Code):
             line((f"{block.lead} " if block.lead else "", "bold"), (block.text, ""))
         elif isinstance(block, Cause):

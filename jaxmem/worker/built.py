@@ -70,10 +70,11 @@ def build(job: Job, choices: Choices) -> Built:
         train = ADAPTERS[rules.name].train()
     changes = checked(train, choices.settings, "setting")  # before the env, which may be slow
     env_args = {**job.env_args, **choices.env_args}
+    env_defaults: dict[str, Any] = {}
     if is_env(job.env):
         if env_args:
             raise BadInput("The env is already built, so it takes no env arguments.")
-        env, env_defaults = job.env, {}
+        env = job.env
     else:
         env_args = {**job.env_args, **checked(job.env, choices.env_args, "env argument")}
         _require(job.env, env_args, "--env-arg")

@@ -44,15 +44,16 @@ def attach() -> None:
         faulthandler.register(signal.SIGUSR2, sys.__stderr__ or 2, all_threads=False)
 
 
-def _identify(name: str) -> tuple[str, str | None]:
-    """The function's name and call site. A pmap is nameless, so its caller's word is taken."""
+def _identify(name: str) -> tuple[str, str | None, bool]:
+    """The function's name, its call site, and whether it is eager."""
     caller = frames.caller()
     name = re.sub(r"^(?:jit|pmap)[(_](.*?)\)?$", r"\1", name.strip('"'))
-    if caller and _ANONYMOUS.fullmatch(name):
+    eager = _is_eager(name)
+    if caller and _ANONYMOUS.fullmatch(name):  # as every pmap is; its caller has a word for it
         line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
-        called = [word for word in re.findall(r"(\w+)\(", line) if word not in ("jit", "pmap")]
-        name = called[0] if called else name
-    return name, frames.site(caller)
+        called = re.search(r"(?:jit|pmap)\((?!lambda)(\w+)|(?<![\w.])(?:self\.)?(\w+)\(", line)
+        name = (called[1] or called[2]) if called else "an unnamed function"
+    return name, frames.site(caller), eager
 
 
 def _is_eager(name: str) -> bool:
@@ -72,9 +73,8 @@ def _announcing(compile_module: Callable[..., Any]) -> Callable[..., Any]:
     def announce(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         name, site, eager = "a program", None, True
         with contextlib.suppress(Exception):
-            pool.watch(backend)
-            name, site = _identify(str(module.operation.attributes["sym_name"]))
-            eager = _is_eager(name)
+            pool.watch()
+            name, site, eager = _identify(str(module.operation.attributes["sym_name"]))
         send("compile", name=name, site=site, eager=eager)
         started = time.monotonic()
         try:
@@ -122,8 +122,7 @@ class Gate:
         import jax
 
         executable = executor.xla_executable
-        name, site = _identify(executor.name)
-        eager = _is_eager(name)
+        name, site, eager = _identify(executor.name)
         executor.keepalive = _Seen(eager, executor.has_unordered_effects, executor.keepalive)
         stats, devices = executable.get_compiled_memory_stats(), executable.local_devices()
         program = Program(name, plan_of(stats), site, devices=len(devices))

@@ -1,5 +1,6 @@
 """The child of a named job: `python -m jaxmem.worker.main`."""
 
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -15,8 +16,6 @@ from .loading import load
 
 def serve(task: Task, get_job: Callable[[], Job]) -> NoReturn:
     """Do the task and end the process, so that a script goes no further than its trainer."""
-    import traceback
-
     from . import planning, training
 
     try:
@@ -37,9 +36,13 @@ def serve(task: Task, get_job: Callable[[], Job]) -> NoReturn:
     leave(0)
 
 
-if __name__ == "__main__":
-    given = channel().task
-    if given is None:
+def main() -> None:
+    task = channel().task
+    if task is None:
         raise SystemExit("This module is started by the jaxmem command.")
     send("phase", name="importing")
-    serve(given, lambda: load(Target(**given.target), given.choices))
+    serve(task, lambda: load(Target(**task.target), task.choices))
+
+
+if __name__ == "__main__":
+    main()

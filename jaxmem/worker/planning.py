@@ -12,7 +12,7 @@ from ..core.plan import Plan
 from ..core.program import ENV_STATE, Program, Rehearsal
 from ..core.sizes import KIB, MIB
 from ..record.messages import Task
-from . import failures, memory
+from . import failures, memory, pool
 from .built import Built
 from .cache import Cache
 from .capture import Call, Unplannable, capture
@@ -51,7 +51,9 @@ def answer_requests(built: Built, task: Task) -> None:
     planner = Planner(built, task)
     while request := channel().receive(wait=True):
         try:
-            send("rehearsed", rehearsal=planner.rehearse(request["settings"]))
+            rehearsal = planner.rehearse(request["settings"])
+            pool.report()
+            send("rehearsed", rehearsal=rehearsal)
         except Unplannable as error:
             traceback.print_exc()
             send("unplannable", reason=str(error))
@@ -62,6 +64,7 @@ class Planner:
         self.built, self.task = built, task
         self.stage = Stage(built.devices(), task.target_config)
         self.held = sum(map(size_of, jax.live_arrays()))
+        pool.watch()
         self.first: Rehearsal | None = None
         self._evaluators: dict[str, dict[str, tuple[Traced, Program]]] = {}
         # The stacks must reach from deep in a library out to the user's line.

@@ -8,7 +8,7 @@ from typing import Any
 from .channel import send
 
 _devices: list[Any] = []
-_announced: set[str] = set()
+_announced = threading.Event()
 
 
 def reading(devices: Any) -> dict[str, int | None] | None:
@@ -35,13 +35,13 @@ def report() -> None:
             send("pool", pool=current)
 
 
-def watch(backend: Any) -> None:
+def watch() -> None:
     """Called when the job first compiles, so that jaxmem is never the one to start a backend."""
     import jax
 
-    if _announced:
+    if _announced.is_set():
         return
-    _announced.add(backend.platform)
+    _announced.set()
     devices = jax.local_devices()
     send("backend", platform=devices[0].platform, devices=len(devices))
     if devices[0].platform != "cpu":

@@ -10,7 +10,7 @@ from typing import Any
 
 from .module import Array, Instruction, Module
 
-_VIEWS = ("bitcast", "opt-barrier", "add-dependency", "while", "copy-done")
+_VIEWS = ("bitcast", "opt-barrier", "add-dependency", "copy-done")
 _IN_PLACE = re.compile(r"dynamic.update.slice|scatter")
 _NEEDS_BOTH = ("convolution", "dot", "custom-call", "copy", "transpose", "gather", "reverse")
 
@@ -71,12 +71,17 @@ class Liveness:
                 named[op.id] = arguments[op.parameter]
                 continue
             made: list[Value] = []
-            named[op.id] = self._result(op, inputs, time, loops, made)
+            if op.opcode in ("while", "call", "conditional"):
+                nested[time], named[op.id] = self._enter(op, inputs, loops)
+                # What the callee made and returned is this computation's from now on.
+                made = [v for v in dict.fromkeys(leaves(named[op.id])) if op in v.loops]
+                for value in made:
+                    value.loops, value.born, value.dies, value.is_result = loops, time, time, False
+            else:
+                named[op.id] = self._result(op, inputs, time, loops, made)
             if op.opcode == "parameter":
                 for value in made:
                     value.born, value.dies = 0, 0 if op.parameter in self.module.donated else end
-            if op.opcode in ("while", "call", "conditional"):
-                nested[time] = self._enter(op, inputs, made, loops)
             own += made
         result = named[computation.root]
         for value in leaves(result):
@@ -98,7 +103,7 @@ class Liveness:
         if op.opcode in _VIEWS:
             return inputs[0]
         sources = list(leaves(inputs))
-        reusable = sources if self._updates_in_place(op) else []
+        reusable = list(sources) if _IN_PLACE.search(op.name) else []
 
         def make(shape: Any) -> Any:
             if isinstance(shape, list):
@@ -112,27 +117,18 @@ class Liveness:
 
         return make(op.shape)
 
-    def _updates_in_place(self, op: Instruction) -> bool:
-        if op.opcode == "call":  # older CPU backends wrap each parallel fusion in a call
-            inner = self.module.computation(op.called[0]).schedule
-            return len(inner) <= len(op.operands) + 1 and self._updates_in_place(inner[-1])
-        return bool(_IN_PLACE.search(op.name))
-
-    def _enter(self, op: Instruction, inputs: Any, made: list[Value], loops: Any) -> list[Value]:
+    def _enter(self, op: Instruction, inputs: Any, loops: Any) -> tuple[list[Value], Any]:
+        """What a loop, call or branch holds of its own at its peak, and its result."""
         inner = (op, *loops)
         if op.opcode == "while":
             for value in leaves(inputs):
                 value.carried_by = value.carried_by or op
-            return self._walk(op.called[0], inputs, inner)[0]
-        if op.opcode == "conditional":
-            walks = [
-                self._walk(n, [arg], inner) for n, arg in zip(op.called, inputs[1:], strict=True)
-            ]
-        else:
-            walks = [self._walk(op.called[0], inputs, inner)]
-        for outside, inside in zip(made, leaves(walks[0][1]), strict=False):
-            outside.maker = inside.maker if inside.array == outside.array else op
-        return max((walk[0] for walk in walks), key=total)
+            return self._walk(op.called[0], inputs, inner)[0], inputs[0]
+        if op.opcode == "call":
+            return self._walk(op.called[0], inputs, inner)
+        branches = zip(op.called, inputs[1:], strict=True)
+        walks = [self._walk(number, [argument], inner) for number, argument in branches]
+        return max(walks, key=lambda walk: total(walk[0]))
 
 
 def total(values: list[Value]) -> int:
@@ -145,7 +141,7 @@ def _fullest(own: list[Value], nested: dict[int, list[Value]], end: int) -> list
     for value in own:
         # An elementwise operation writes over an input of its size that nothing else will read.
         op = value.maker
-        if op.is_elementwise_fusion or op.opcode not in (*_NEEDS_BOTH, "fusion", "call"):
+        if op.is_elementwise_fusion or op.opcode not in (*_NEEDS_BOTH, "fusion"):
             for source in value.made_from:
                 same = (
                     source.array.dims == value.array.dims

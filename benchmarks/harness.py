@@ -1,0 +1,93 @@
+"""What the benchmarks share: running the command or the plain trainer, and writing results."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from jaxmem.machine import versions
+from jaxmem.machine.host import Host
+from jaxmem.record.model import Record
+from jaxmem.record.store import open_record
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "reports" / "benchmarks"
+JAXMEM = [sys.executable, "-m", "jaxmem"]
+
+
+@dataclass
+class Done:
+    status: int
+    json: dict
+    record: Record | None
+    seconds: float
+
+
+@contextlib.contextmanager
+def scratch(**environ):
+    """Arguments for `subprocess` that keep a job's own writes out of the checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield {"cwd": folder, "env": {**os.environ, "PYTHONPATH": str(ROOT), **environ}}
+
+
+def jaxmem(command, *words, **environ):
+    with scratch(**environ) as where:
+        started = time.monotonic()
+        argv = [*JAXMEM, command, "--json", *map(str, words)]
+        done = subprocess.run(argv, capture_output=True, text=True, **where)
+        seconds = time.monotonic() - started
+        if done.returncode not in (0, 3):
+            raise RuntimeError(
+                f"{argv} gave {done.returncode}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
+            )
+        printed = json.loads(done.stdout)
+        record = open_record(Path(where["cwd"], printed["record"])).record
+    return Done(done.returncode, printed, record, seconds)
+
+
+def plain_command(case):
+    return [sys.executable, "-m", "benchmarks.plain", json.dumps(asdict(case))]
+
+
+def plain(case, **environ):
+    with scratch(**environ) as where:
+        started = time.monotonic()
+        done = subprocess.run(plain_command(case), capture_output=True, text=True, **where)
+    if done.returncode:
+        raise RuntimeError(f"{case.name} failed:\n{done.stderr[-3000:]}")
+    return {
+        **json.loads(done.stdout.splitlines()[-1]),
+        "seconds": round(time.monotonic() - started, 1),
+    }
+
+
+def hardware():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    installed = versions.installed()
+    stack = ", ".join(
+        f"{n} {installed[n]}" for n in ("python", "jax", "brax", "mujoco") if n in installed
+    )
+    return f"{model[1] if model else platform.machine()}; {Host().summary()}; {stack}"
+
+
+def table(columns, rows):
+    rule = ["---", *["--:"] * (len(columns) - 1)]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (columns, rule, *rows))
+
+
+def write(name, title, command, *parts):
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    text = "\n\n".join([f"# {title}", f"`{command}` on: {hardware()}.", *parts]) + "\n"
+    (RESULTS / f"{name}.md").write_text(text)
+    print(text)
+
+
+def mib(size):
+    return f"{size / 2**20:,.0f}"
