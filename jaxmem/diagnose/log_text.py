@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -46,7 +47,7 @@ def _pieces(source: Any, name: str) -> Iterator[str]:
         ):
             raise BadInput(f"{name} is not a text log.")
         seen_text = seen_text or bool(text.strip("\0 \t\r\n"))
-        text = carried + text
+        text = carried + unicodedata.normalize("NFC", text).replace("\u2019", "'")
         carried = text[-OVERLAP:]
         yield text
         raw = _read(stream)

@@ -42,7 +42,7 @@ class Bounds:
         end = len(chosen) if self.most is None else bisect_right(chosen, self.most)
         chosen = chosen[bisect_left(chosen, self.least or 0) : end]
         if not chosen:
-            near = (
+            closest = (
                 legal[min(bisect_left(legal, self.least or 0), len(legal) - 1)] if legal else None
             )
             raise BadInput(

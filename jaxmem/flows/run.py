@@ -1,10 +1,11 @@
 """`run`: train to the end under the gate and the watchdog, with a flight recorder."""
 
 from ..core.errors import BadInput
+from ..core.finding import Finding
 from ..core.outcome import OUT_OF_MEMORY
 from ..core.sizes import format_size
 from ..diagnose.plan_rules import Subject, diagnose_plans
-from ..diagnose.run_rules import diagnose_run
+from ..diagnose.run_rules import diagnose_run, growth_of
 from ..record.model import Record, Run
 from ..supervise import signals
 from ..supervise.watch import Watch
@@ -96,7 +97,7 @@ class _Nurse:
             session.note(text)
         budget, limit = session.placement.budget, session.host.max_mappings()
         for finding in diagnose_run(run, watch.recorder.timeline, budget, limit):
-            if finding.code != "compile-peak":
+            if self._is_worth_a_warning(finding):
                 source = f" ({finding.source})" if finding.source else ""
                 self._once(finding.code, f"{finding.message}{source} {finding.fix}")
             if finding.code == "outside-pool":  # it is eating the card: stop before CUDA fails
@@ -106,6 +107,19 @@ class _Nurse:
             self._saved, self._saved_at = state, watch.elapsed
             run.phase, run.seconds = watch.seen.phase, watch.elapsed
             session.store.save(session.record, watch.recorder)
+
+    def _is_worth_a_warning(self, finding: Finding) -> bool:
+        if finding.code != "steady-growth":
+            return finding.code != "compile-peak"
+        # Imports, tracing and compilation grow steadily too, but neither for long nor far.
+        timeline, budget = self.watch.recorder.timeline, self.session.placement.budget
+        growth = growth_of(timeline)
+        if growth is None:  # it is the GPU's pool that grows
+            return True
+        left = (
+            min(budget.host.bytes, budget.machine.bytes) - timeline.samples[-1].host
+        ) / growth.rate
+        return left < 10 * growth.seconds or (growth.seconds > 90 and not self.watch.seen.compiling)
 
     def _once(self, key: str, text: str) -> None:
         if key not in self.told:

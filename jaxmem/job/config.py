@@ -84,6 +84,7 @@ def split_network(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
 
 
 def _parse(text: str, suffix: str) -> Any:
+    text = text.replace("\u00a0", " ")  # as copied from a web page
     if suffix == ".toml":
         return tomllib.loads(text)
     if suffix == ".json":
