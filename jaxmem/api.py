@@ -64,6 +64,7 @@ def preflight(
     from .flows.check import check
     from .flows.options import Options
     from .job.target import Target
+    from .machine.allocator import PREALLOCATE
     from .report.progress import Progress
     from .report.summary import trial_of
     from .sizing.verdict import uses
@@ -76,7 +77,8 @@ def preflight(
         _copy_out(job, file)
         options = Options(
             Target("pickle", type(job.env).__name__, file.name),
-            environ=_jax_configuration(),
+            # This process may hold most of the card already.
+            environ=_jax_configuration() | ({} if device else {PREALLOCATE: "false"}),
             host_memory=_size_text(host_memory),
             device_memory=_size_text(device_memory),
             device=device,
@@ -121,8 +123,10 @@ def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
         settings = {**inspect.signature(train_fn).bind_partial(*positional).arguments, **settings}
     if "environment" not in settings:
         raise BadInput("preflight needs the env, as in preflight(train_fn, environment=env).")
-    by_module = {module: name for name, module in TRAINER_MODULES.items()}
-    trainer = by_module.get(getattr(train_fn, "__module__", ""), train_fn or "ppo")
+    trainer = train_fn or "ppo"
+    for name, module in TRAINER_MODULES.items():
+        if trainer is getattr(sys.modules.get(module), "train", None):
+            trainer = name
     if isinstance(trainer, str):
         settings.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial
     return Job(settings.pop("environment"), settings, trainer)

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 
+import psutil
 import pytest
 from helpers import JAXMEM, PYTHON, is_gone, pid_in, wait_for
 
@@ -185,3 +186,40 @@ def test_a_record_holds_no_secret_and_no_home(cli):
     assert "ValueError" in stored
     for private in ("s3cr3t-value", "hunter22", "opensesame", str(cli.folder), words[-1]):
         assert private not in stored
+
+
+def test_a_signal_to_the_whole_group_arrives_once(cli):
+    command = cli.script("""
+        import os, signal, sys, time
+        got = []
+        signal.signal(signal.SIGTERM, lambda *_: got.append(1))
+        open("pid", "w").write(str(os.getpid()))
+        while not got:
+            time.sleep(0.05)
+        time.sleep(1.5)
+        sys.exit(len(got))
+    """)
+    process = subprocess.Popen([JAXMEM, "run", *command], cwd=cli.folder, start_new_session=True)
+    pid_in(cli.folder / "pid")
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait(30) == 1
+
+
+def test_a_trial_is_paused_while_its_supervisor_is_suspended(cli):
+    process = cli.start("check", cli.script(SLEEPER))
+    trial = psutil.Process(pid_in(cli.folder / "pid"))
+    process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: trial.status() == psutil.STATUS_STOPPED, 10)
+    (cli.folder / "go").touch()
+    process.send_signal(signal.SIGCONT)
+    process.communicate(timeout=30)
+    assert (cli.folder / "finished").exists()
+
+
+def test_a_helpers_exception_is_not_the_jobs(cli):
+    command = cli.script("""
+        import subprocess, sys
+        subprocess.run([sys.executable, "-c", "raise MemoryError"])
+        sys.exit(7)
+    """)
+    assert cli("run", command).status == 7

@@ -140,3 +140,26 @@ def test_simulator_gradients(cli, mode, found):
     result = cli("check --json --host-memory 1GiB", loop(mode, 200_000))
     assert result.status == 3
     assert ("simulator-gradients" in result.findings) == found
+
+
+def test_a_pipeline_cannot_hide_the_trainers_failure(cli):
+    cli.script("import jax\njax.jit(lambda x: x + 1)(1)\nraise KeyError('late')")
+    result = cli("check --json -- sh -c", [f"{PYTHON} train.py | tee log"])
+    assert (result.status, result.json["verdict"]) == (4, "unknown")
+
+
+def test_a_script_does_not_train_without_the_settings_that_it_cannot_take(cli):
+    result = cli("run --set num_envs=8", loop("late", 0))
+    assert result.status == 2
+    assert "cannot be applied" in result.err
+
+
+def test_a_placeholder_that_the_script_ignores(cli):
+    result = cli("probe --values 16,4096", loop("envs", 8, "{n}"))
+    assert result.status == 2
+    assert "never used" in result.err
+
+
+def test_a_warm_up_is_not_taken_for_the_training(cli):
+    result = cli("check --json --host-memory 1GiB", loop("warm-up", 11))
+    assert (result.status, result.json["verdict"]) == (3, "too-large")

@@ -28,7 +28,7 @@ class Budget:
     margin: float = 0.1
     device: DeviceBudget | None = None
     devices: int = 1
-    stated: bool = False
+    stated: bool = False  # a figure that holds whatever the machine has free
 
     def less_margin(self, size: int) -> int:
         return int(size * (1 - self.margin))

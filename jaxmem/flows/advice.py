@@ -27,6 +27,8 @@ def add_findings(session: Session, found: list[Finding]) -> None:
 def advise_on_plans(sizer: Sizer, point: Point) -> None:
     session, estimate = sizer.session, sizer.estimate(point)
     record = session.record
+    if not any(known is estimate for known in record.points):  # first planned for a proof
+        record.points.append(estimate)
     record.focus = next(i for i, known in enumerate(record.points) if known is estimate)
     subject = Subject(estimate, session.placement.budget, record.trainer)
     add_findings(session, [_proven(sizer, point, d) for d in diagnose_plans(subject)])

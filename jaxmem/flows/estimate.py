@@ -1,6 +1,7 @@
 """`estimate`: the memory of a job at each size, on each card."""
 
 from ..core.errors import BadInput, CannotTell
+from ..job.trainers import TRAINERS
 from ..sizing import verdict
 from .advice import advise_on_plans, advise_on_run, advise_on_setup
 from .options import Listener, Options
@@ -65,8 +66,10 @@ def _on_one_card(session: Session, points: list[Point]) -> None:
 
 
 def require_no_placeholder(options: Options) -> None:
-    for name in options.target.placeholders:
-        if "-c" not in options.target.argv:  # inline code may hold braces of its own
+    """Other braces are the command's own, as in `runs/{seed}`."""
+    sizes = {name for trainer in TRAINERS.values() for name in trainer.sizes}
+    for name in sizes.intersection(options.target.placeholders):
+        if "-c" not in options.target.argv:  # inline code may be formatting a string
             raise BadInput(
                 f"The placeholder {{{name}}} would never be filled in. Give a value in its place,"
                 " or let `jaxmem probe` find one."

@@ -3,36 +3,53 @@
 from typing import Any
 
 from ..core.estimate import BASE, Estimate, Peak
+from ..core.sizes import KIB, MIB
 from ..diagnose.run_rules import REPEATED_COMPILES, growth_of
 from ..record.model import Run
 from ..sizing.trend import is_flat
 from ..supervise.watch import Watch
 
-STEADY_SECONDS = 8.0
+# The short wait is for a job that leaves little doubt: it calls a large program again and again, and
+# its memory does not creep. Anything else may be a first evaluation, a warm-up or a slow leak.
+SHORT_WAIT, LONG_WAIT = 8.0, 45.0
 _GROWING_SECONDS = 20.0
 
 
 def is_steady(watch: Watch) -> bool:
-    """The job has been running programs that it had run before, with flat memory, for a while."""
-    seen, now = watch.seen, watch.elapsed
+    """The job has been running programs that it had started before, with flat memory, for a while."""
+    seen, run = watch.seen, watch.run
+    largest = max((program.plan.bytes for program in run.programs), default=0)
     # A script that has imported a Brax trainer is probably still on its way to it.
-    window = STEADY_SECONDS * (8 if seen.trainer_imported else 1)
+    expects_more = seen.trainer_imported and not seen.description
+    in_main_loop = (
+        seen.busy_calls_since_new >= 3 and largest >= run.host_peak / 4 and not expects_more
+    )
+    return (in_main_loop and _steady_for(watch, SHORT_WAIT, 256 * KIB)) or _steady_for(
+        watch, LONG_WAIT, 2 * MIB
+    )
+
+
+def _steady_for(watch: Watch, window: float, slack: int) -> bool:
+    seen, now = watch.seen, watch.elapsed
     if seen.compiling or now - seen.new_at < window:
         return False
     busy = [t for t in seen.busy_at if t > now - window]
     # Tracing, loading and sleeping are flat too, but run no programs.
     if len(busy) < 4 or busy[-1] - busy[0] < 0.6 * window:
         return False
-    recent = [(s.t, s.host) for s in watch.recorder.timeline.samples if s.t > now - window]
-    covered = max((size for _, size in recent), default=0) <= watch.run.host_promised
-    return is_flat(recent) or (covered and seen.busy_calls_since_new == 0)
+    recent = [sample for sample in watch.recorder.timeline.samples if sample.t > now - window]
+    # One long call fills outputs that its plan already covers.
+    if seen.busy_calls_since_new == 0 and all(s.host <= watch.run.host_promised for s in recent):
+        return True
+    pool = [sample.pool or 0 for sample in recent]
+    return is_flat([sample.host for sample in recent], slack) and is_flat(pool, slack)
 
 
 def never_settles(watch: Watch) -> str | None:
     if max(watch.seen.compiles.values(), default=0) >= 5 * REPEATED_COMPILES:
         return "It keeps compiling the same function, so its memory has no peak."
     if watch.run.own_programs and watch.seen.busy_calls_since_new:
-        growth = growth_of(watch.recorder.timeline)
+        growth = growth_of(watch.recorder.timeline) or growth_of(watch.recorder.timeline, "pool")
         if growth and growth.seconds >= _GROWING_SECONDS:
             return "Its memory keeps growing, so it has no peak."
     return None

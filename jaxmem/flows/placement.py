@@ -2,14 +2,14 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..core.budget import Budget, DeviceBudget, Limit
 from ..core.errors import BadInput
 from ..core.sizes import format_size, parse_size
 from ..machine import allocator, nvml, versions
 from ..machine.cards import Card, find_card
-from ..machine.host import Host
+from ..machine.host import SLURM_GRANT, Host
 from ..sizing.model import CUDA_CONTEXT
 from .options import Options
 
@@ -64,7 +64,14 @@ def place(options: Options, card_name: str | None, kind: str) -> Placement:
         if not card:
             needed["JAX_NUM_CPU_DEVICES"] = str(options.devices)
     count = len(gpus) or options.devices or 1
-    budget = Budget(limit, machine, options.margin, device, count, bool(options.host_memory))
+    budget = Budget(
+        limit,
+        machine,
+        options.margin,
+        device,
+        count,
+        bool(options.host_memory) or machine.origin == SLURM_GRANT,
+    )
     if card:
         needed.pop("JAX_PLATFORMS", None)
     return Placement(budget, {**environ, **needed}, needed, gpus, card, notes)
@@ -75,7 +82,7 @@ def _usable_gpus(
 ) -> list[nvml.Gpu]:
     survey = nvml.survey()
     setting = environ.get("CUDA_VISIBLE_DEVICES")
-    gpus, why = nvml.visible(survey.gpus, setting), survey.problem
+    gpus, why = [_with_own_use_free(g) for g in nvml.visible(survey.gpus, setting)], survey.problem
     if survey.gpus and not gpus:
         why = f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU"
     elif gpus and environ.get("JAX_PLATFORMS", "").split(",")[0] == "cpu":
@@ -108,6 +115,12 @@ def _usable_gpus(
                 f" {users}. Wait, or choose another with CUDA_VISIBLE_DEVICES."
             )
     return gpus
+
+
+def _with_own_use_free(gpu: nvml.Gpu) -> nvml.Gpu:
+    """`preflight` runs in the process that will train, whose pool is the job's to use."""
+    own = (gpu.users or {}).get(os.getpid())
+    return replace(gpu, free=gpu.free + own) if own and gpu.free is not None else gpu
 
 
 def _device_budget(

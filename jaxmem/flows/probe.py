@@ -92,10 +92,15 @@ def _along(sizer: Sizer, axis: Axis) -> None:
 
 
 def _require_the_value_to_matter(sizer: Sizer, axis: Axis, value: int) -> None:
-    sizes = [point.host.bytes + (point.device_bytes or 0) for point in sizer.session.record.points]
-    if value > 2**29 and max(sizes) < 1.05 * min(sizes):
+    points = sizer.session.record.points
+    if not axis.point(value).placeholder or value < 8 * axis.start:
+        return
+    sizes = [point.host.bytes for point in points]
+    plans = {tuple(program.plan for program in point.programs) for point in points}
+    # Without plans, only a value that no job could bear shows that it was ignored.
+    if len(plans) == 1 and (any(plans) or value > 2**29) and max(sizes) < 1.05 * min(sizes):
         raise BadInput(
-            f"{axis.name} is never used: memory is the same at {axis.start} and {value}."
+            f"{{{axis.name}}} is never used: the job is the same at {axis.start} and {value}."
         )
 
 

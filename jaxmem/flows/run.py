@@ -8,6 +8,7 @@ from ..diagnose.plan_rules import Subject, diagnose_plans
 from ..diagnose.run_rules import diagnose_run, growth_of
 from ..record.model import Record, Run
 from ..supervise import signals
+from ..supervise.events import NOT_APPLICABLE
 from ..supervise.watch import Watch
 from .advice import add_findings, advise_on_run, advise_on_setup
 from .estimate import require_no_placeholder
@@ -83,7 +84,7 @@ class _Nurse:
     def attend(self) -> None:
         session, watch, run = self.session, self.watch, self.watch.run
         self.show_progress()
-        if watch.alarm and not watch.seen.refusal:
+        if watch.alarm and not watch.seen.refusal and not watch.seen.bad_input:
             action = (
                 "Stopping the job" if watch.launch.stops else "Not stopping the job (--no-stop)"
             )
@@ -134,7 +135,7 @@ def _conclude(session: Session, watch: Watch, result: Run) -> None:
         record.trainer, record.settings = found.trainer, found.settings
         result.settings, result.env_args = found.settings, found.env_args
     elif session.options.choices and result.outcome == "ok":
-        raise BadInput("The settings were not applied: the command never called Brax's PPO or SAC.")
+        raise BadInput(NOT_APPLICABLE)
     device = record.budget.device
     if result.programs:
         record.points, record.focus = (

@@ -17,7 +17,7 @@ from ..job.config import ENVIRON_PREFIXES
 from ..job.target import Target
 from ..machine import versions
 from ..machine.host import Host, require_linux
-from ..record.messages import Choices, Task
+from ..record.messages import Choices, Mode, Task
 from ..record.model import Record, Run
 from ..record.privacy import Scrubber
 from ..record.store import Store
@@ -28,7 +28,6 @@ from .options import DEFAULT_TIMEOUT, Listener, Options
 from .placement import place
 
 Kind = Literal["estimate", "check", "probe", "run"]
-Mode = Literal["plan", "trial", "train"]
 
 
 class Session:
@@ -72,7 +71,9 @@ class Session:
         except KeyboardInterrupt:
             record.verdict, record.reason = "unknown", "Interrupted. What was measured is kept."
         except BadInput:
-            if not record.points:
+            if not record.points and not any(
+                run.purpose == "train" and run.completed for run in record.runs
+            ):
                 self.store.discard()
             raise
         finally:
@@ -102,7 +103,8 @@ class Session:
         else:
             environ.update(WANDB_MODE="disabled", PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1")
             timeout = timeout or DEFAULT_TIMEOUT
-        run = Run(f"{len(self.record.runs) + 1:02}-{mode}", mode)
+        purpose = "trial" if mode == "observe" else mode
+        run = Run(f"{len(self.record.runs) + 1:02}-{purpose}", purpose)
         recorder = self.store.recorder(run.name)
         self.record.runs.append(run)
         self.timelines[run.name] = recorder.timeline

@@ -10,10 +10,12 @@ from ..core.outcome import OUT_OF_MEMORY
 from ..core.sizes import format_size
 from ..job.target import Target
 from ..job.trainers import Trainer, trainer_named
+from ..machine import nvml
 from ..record.messages import Choices, Description, Request
 from ..record.model import Run
 from ..sizing import verdict
 from ..sizing.model import estimate_process
+from ..supervise.events import NOT_APPLICABLE
 from ..supervise.watch import Watch
 from .observing import Patience, estimate_from
 from .session import Session
@@ -44,6 +46,7 @@ class Sizer:
         self.description: Description | None = None  # None for a script without a Brax trainer
         self._planner: Watch | None = None
         self._planner_for = ""
+        self._given: dict[str, dict[str, Any]] = {}  # a placeholder changes the job's own settings
         self._estimates: dict[str, Estimate] = {}
         self._trials: dict[str, Run] = {}
 
@@ -58,7 +61,9 @@ class Sizer:
         return trainer_named(self.description.trainer) if self.description else Trainer()
 
     def settings(self, point: Point) -> dict[str, Any]:
-        given = self.description.settings if self.description else {}
+        given = self._given.get(
+            replace(point, settings={}).key, self.description.settings if self.description else {}
+        )
         return {**point.placeholder, **given, **point.settings}
 
     def all_settings(self, point: Point) -> dict[str, Any]:
@@ -91,6 +96,7 @@ class Sizer:
         patience = Patience(watch)
         watch.until(lambda: watch.seen.description or (target.argv and patience()))
         if watch.seen.description and not watch.over:
+            self._given[identity] = watch.seen.description.settings
             self._adopt(watch.seen.description)
             self._require_the_right_device(watch.run)
             return
@@ -99,10 +105,7 @@ class Sizer:
             watch.run.purpose = "trial"
             self._conclude_observation(watch, point, patience)
             if session.options.choices and watch.run.outcome == "ok":
-                raise BadInput(
-                    "The settings cannot be applied: the command never calls Brax's PPO or SAC."
-                    " Pass the value to the script itself."
-                )
+                raise BadInput(NOT_APPLICABLE)
         else:
             self._keep(point, self._cut_short(watch, point))
 
@@ -115,41 +118,42 @@ class Sizer:
 
     def trial(self, point: Point) -> Run | None:
         """None if it cannot be run here."""
-        estimate = self.estimate(point)
+        estimate, session = self.estimate(point), self.session
         if point.key in self._trials:
             return self._trials[point.key]
         self._close_planner()
         if why := self._why_no_trial(estimate):
-            self.session.note(why)
+            session.note(why)
             return None
-        session, settings = self.session, self.all_settings(point)
         session.activity = f"trial {spell(point.changes)}".strip()
         watch = session.start("trial", self._target(point), self._choices(point))
-        if self.rules.shorten(settings) is None:
-            run = self._observe(watch, point)
-        else:
-            with watch:
-                watch.until()
-            run = self._label(session.finish(watch), point)
-            self._require_an_answer(run)
-            if run.outcome == "ok" and not watch.seen.finished:
-                raise CannotTell(
-                    "The job left before its trainer returned, so the trial shows nothing."
-                )
-            shortfall = verdict.plan_shortfall(estimate.programs, run.programs)
-            kept = verdict.callback_shortfall(
-                run.callback_growth, self.rules.callback_count(settings)
-            )
-            run.host_shortfall = kept + (0 if estimate.card else shortfall)
-            run.pool_shortfall = (
-                shortfall // session.placement.budget.devices if estimate.card else 0
-            )
+        shortened = self.rules.shorten(self.all_settings(point)) is not None
+        run = self._run_to_its_end(watch, point) if shortened else self._observe(watch, point)
         if self._target(point).argv or estimate.unseen:
             session.note(
                 "A trial saves no Brax checkpoint and disables W&B; the job's own writes still happen."
             )
         self._trials[point.key] = run
         session.save()
+        return run
+
+    def _run_to_its_end(self, watch: Watch, point: Point) -> Run:
+        """A shortened trial, charged with what the full-length job needs besides."""
+        with watch:
+            watch.until()
+        run = self._label(self.session.finish(watch), point)
+        self._require_an_answer(run)
+        if run.outcome == "ok" and not watch.seen.finished:
+            raise CannotTell(
+                "The job left before its trainer returned, so the trial shows nothing."
+            )
+        estimate, calls = self.estimate(point), self.rules.callback_count(self.all_settings(point))
+        shortfall = verdict.plan_shortfall(estimate.programs, run.programs)
+        run.host_shortfall = verdict.callback_shortfall(run.callback_growth, calls)
+        if estimate.card:
+            run.pool_shortfall = shortfall // self.session.placement.budget.devices
+        else:
+            run.host_shortfall += shortfall
         return run
 
     def _target(self, point: Point) -> Target:
@@ -215,7 +219,9 @@ class Sizer:
             )
             self._close_planner()
             self._require_a_device_here()
-            watch = session.start("trial", self._target(point), self._choices(point), explains=True)
+            watch = session.start(
+                "observe", self._target(point), self._choices(point), explains=True
+            )
             self._trials[point.key] = run = self._observe(watch, point)
             return estimate_from(run, run.settings, run.env_args, self._card)
         present = session.placement.card is None
@@ -223,6 +229,12 @@ class Sizer:
             rehearsal, self.settings(point), self._env_args(point), self._card, present
         )
         estimate.unseen += self.description.unseen
+        if verdict.is_squeezed(estimate, session.placement.budget):
+            estimate.unseen.append("whether CUDA has room beside the preallocated pool")
+        if session.options.target.argv:
+            session.note(
+                "Only the script's first call of its trainer was sized. What it does afterwards was not seen."
+            )
         return estimate
 
     @property
@@ -304,6 +316,8 @@ class Sizer:
         available = self.session.host.available().bytes
         if estimate.host.bytes > available:
             return f"Planned, not run: this machine has only {format_size(available)} available."
-        if any(use.share > 1 for use in verdict.uses(estimate, placement.budget)[1:]):
+        free = [now for gpu in placement.gpus if (now := nvml.free_now(gpu)) is not None]
+        on_card = verdict.uses(estimate, placement.budget)[1:]
+        if any(use.share > 1 or use.needed > min(free, default=use.needed) for use in on_card):
             return "Planned, not run: a trial is predicted to overflow the card."
         return None

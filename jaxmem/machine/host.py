@@ -12,6 +12,8 @@ from ..core.sizes import GIB, KIB, MIB, format_size
 from . import cgroups
 from .cgroups import read, read_table
 
+SLURM_GRANT = "Slurm's memory grant"
+
 
 class Host:
     """`root` and `environ` are this machine's, except in tests."""
@@ -33,7 +35,7 @@ class Host:
             found.append(Limit(level.headroom() or 0, origin))
         # Slurm may enforce --mem by polling, with no cgroup.
         if granted := self._slurm_mib():
-            found.append(Limit(granted * MIB, "Slurm's memory grant"))
+            found.append(Limit(granted * MIB, SLURM_GRANT))
         return found
 
     def available(self) -> Limit:

@@ -25,6 +25,10 @@ CHANNEL = "JAXMEM_CHANNEL"
 Ruling = Literal["go", "explain", "settle", "refuse"]
 
 
+# "observe" is a trial that is not shortened.
+Mode = Literal["plan", "trial", "observe", "train"]
+
+
 @dataclass
 class Choices:
     """What the user, or the search, changes in a job."""
@@ -40,7 +44,7 @@ class Choices:
 
 @dataclass
 class Task:
-    mode: Literal["plan", "trial", "train"]
+    mode: Mode
     target: dict[str, Any]
     choices: Choices
     target_config: str | None = None  # set to compile for a card that is not here

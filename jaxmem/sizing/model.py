@@ -57,7 +57,7 @@ def _host_phases(rehearsal: Rehearsal, on_cpu: bool, present: bool) -> Iterator[
         always["CUDA libraries (allowance)"] = CUDA_ON_HOST // (2 if present else 1)
     copies = EMBEDDED_COPIES if rehearsal.embeds_constants else PASSED_COPIES
     always["randomised model (extrapolated)"] = copies * max(p.unbuilt_constants for p in programs)
-    again = {"second compilations (extrapolated)": sum(p.repeat_keeps for p in programs)}
+    again, kept_so_far = "second compilations (extrapolated)", 0
 
     yield Peak(
         {"imports, building the env and tracing": rehearsal.startup_peak, **always}, "starting"
@@ -66,9 +66,12 @@ def _host_phases(rehearsal: Rehearsal, on_cpu: bool, present: bool) -> Iterator[
         arrays = program.resident if on_cpu else 0
         compiling = {"compiler's peak": program.compile_peak}
         if program.repeat_keeps:
-            compiling = {"compiler's peak": rehearsal.base + program.repeat_needs, **again}
+            kept_so_far += program.repeat_keeps
+            second = rehearsal.base + program.repeat_needs
+            if second + kept_so_far > program.compile_peak:
+                compiling = {"compiler's peak": second, again: kept_so_far}
         yield Peak({**compiling, **always, "resident arrays": arrays}, f"compiling {program.name}")
-        terms = {BASE: rehearsal.base, **always, **again}
+        terms = {BASE: rehearsal.base, **always, again: sum(p.repeat_keeps for p in programs)}
         if on_cpu:
             terms["resident arrays"] = arrays
             terms["outputs and scratch"] = program.plan.added * program.devices

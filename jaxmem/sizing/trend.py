@@ -48,11 +48,9 @@ def _rising(points: list[tuple[float, int]]) -> Growth | None:
     return Growth(grown / (seconds * len(rises) / _PARTS), grown, seconds)
 
 
-def is_flat(points: list[tuple[float, int]]) -> bool:
+def is_flat(sizes: list[int], slack: int) -> bool:
     """False if both the floor and the peak are higher in the second half than in the first."""
-    sizes = [size for _, size in points]
     early, late = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
     if not early:
         return False
-    slack = 2 * MIB
     return min(late) <= min(early) + slack or max(late) <= max(early) + slack

@@ -72,6 +72,14 @@ def by_estimate(estimate: Estimate, budget: Budget) -> Verdict | None:
     return None
 
 
+def is_squeezed(estimate: Estimate, budget: Budget) -> bool:
+    """Whether the pool, claimed whole at the start, leaves too little for what lies outside it."""
+    card, outside = budget.device, estimate.outside_pool
+    if not (card and outside and card.preallocated) or card.free is None:
+        return False
+    return card.preallocated + outside.bytes > card.free
+
+
 def plan_shortfall(full: list[Program], shortened: list[Program]) -> int:
     """How much more the largest program takes at full length than it did in the trial."""
 

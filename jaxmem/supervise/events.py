@@ -14,6 +14,10 @@ from .watchdog import Alarm
 if TYPE_CHECKING:
     from .watch import Watch
 
+NOT_APPLICABLE = (
+    "The settings cannot be applied: the command never calls Brax's PPO or SAC. Pass the value to"
+    " the script itself."
+)
 _PROGRAMS_KEPT = 32
 _WORTH_EXPLAINING = 16 * MIB
 _SECONDS_TO_EXPLAIN = 30.0
@@ -28,7 +32,9 @@ class Happenings:
         self.trainer_peer: Peer | None = None
         self.trainer_imported = False
         self.answers: list[Rehearsal | str] = []  # text says why there is no rehearsal
-        self.failure: Failure | None = None
+        self.failure: Failure | None = None  # of the command itself, or of a process that trains
+        self.helpers_failure: tuple[Failure, float] | None = None  # the job may well tolerate it
+        self._trainers: set[Peer] = set()
         self.bad_input: str | None = None
         self.refusal: Demand | None = None
         self.pool: dict[str, int | None] = {}
@@ -111,6 +117,8 @@ class Happenings:
         self._on_pool(event, peer)
         if event["eager"] and not event.get("asks"):
             return
+        if not event["on_host"] and "cards" in event:
+            watch.use_cards(*event["cards"])
         reading = watch.read()
         asked = demands(program, event, reading, watch.watchdog, watch.launch.budget.device)
         short = next((d for d in asked if not d.fits), None) if event.get("asks") else None
@@ -128,9 +136,18 @@ class Happenings:
         self._record("program", name=program.name, site=program.site, bytes=program.plan.bytes)
         if not event["eager"] and not self._is_planning:
             self._run.own_programs += 1
+            self._trainers.add(peer)
+            self._require_choices_applied()
             self._enter(f"running {program.name}")
         if event.get("asks"):
             peer.send(self._ruling(program, short, watch.watchdog.headroom(reading) > reading.used))
+
+    def _require_choices_applied(self) -> None:
+        """A script that trains without Brax cannot take settings, and must not train without them."""
+        task = self._watch.launch.task
+        if task.choices and task.target["kind"] == "command" and not self.trainer_imported:
+            self.bad_input = NOT_APPLICABLE
+            self._watch.stop(Alarm("kill", NOT_APPLICABLE))
 
     def _ruling(self, program: Program, short: Demand | None, has_room: bool) -> Ruling:
         launch = self._watch.launch
@@ -182,6 +199,7 @@ class Happenings:
 
     def _on_described(self, event: Event, peer: Peer) -> None:
         self.description, self.trainer_peer = parse(Description, event["description"]), peer
+        self._trainers.add(peer)
 
     def _on_rehearsed(self, event: Event, _: Peer) -> None:
         self.answers.append(parse(Rehearsal, event["rehearsal"]))
@@ -189,8 +207,12 @@ class Happenings:
     def _on_unplannable(self, event: Event, _: Peer) -> None:
         self.answers.append(event["reason"])
 
-    def _on_failed(self, event: Event, _: Peer) -> None:
-        self.failure = parse(Failure, event["failure"])
+    def _on_failed(self, event: Event, peer: Peer) -> None:
+        failure = parse(Failure, event["failure"])
+        if peer.pid == self._watch.process.pid or peer in self._trainers:
+            self.failure = failure
+        else:
+            self.helpers_failure = failure, self._watch.elapsed
 
     def _on_bad_input(self, event: Event, _: Peer) -> None:
         self.bad_input = event["message"]

@@ -1,8 +1,9 @@
 """Stands between the supervisor and a job, as the parent of all that the job leaves behind.
 
 Run by path with `python -I -S keeper.py LIFELINE REPORT MODE COMMAND...`. It writes the job's pid,
-then its wait status and high-water mark, to the descriptor REPORT. In mode `trial` it kills the
-whole tree when the job ends or when LIFELINE closes, as it does if the supervisor dies.
+the signals that it gets itself, and the job's wait status and high-water mark, to the descriptor
+REPORT. In mode `trial` it pauses the job while the supervisor is suspended, and kills the whole tree
+when the job ends or when LIFELINE closes, as it does if the supervisor dies.
 """
 
 import contextlib
@@ -21,13 +22,16 @@ def _prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), *[ctypes.c_ulong(0)] * 3)
 
 
+def _stat(pid: int | str) -> list[bytes]:
+    """A process's state and its parent's id."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[:2] or [b"", b""]
+    return [b"", b""]
+
+
 def _children() -> list[int]:
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(name))
-    return found
+    me = str(os.getpid()).encode()
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and _stat(name)[1] == me]
 
 
 def _kill_all() -> None:
@@ -46,6 +50,7 @@ def _become_the_job(command: list[str], is_trial: bool, keeper: int) -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
     if is_trial:
+        os.setpgid(0, 0)
         _prctl(_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != keeper:
             os._exit(1)
@@ -62,31 +67,41 @@ def _become_the_job(command: list[str], is_trial: bool, keeper: int) -> None:
 def main() -> None:
     lifeline, report, is_trial = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "trial"
 
-    def tell(*words: int) -> None:
+    def tell(*words: object) -> None:
         with contextlib.suppress(OSError):
             os.write(report, " ".join(map(str, words)).encode() + b"\n")
 
     for descriptor in (lifeline, report):
         os.set_inheritable(descriptor, False)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals[f"SIG{n}"] for n in _FOR_THE_JOB])
+    numbers, supervisor = [signal.Signals[f"SIG{name}"] for name in _FOR_THE_JOB], os.getppid()
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     _prctl(_SUBREAPER, 1)
     keeper, job = os.getpid(), os.fork()
     if job == 0:
         _become_the_job(sys.argv[4:], is_trial, keeper)
-    tell(job)
+    tell("pid", job)
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    for number in numbers:
+        signal.signal(number, lambda number, _: tell("signal", number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+    paused = False
     while True:
+        if is_trial and paused != (_stat(supervisor)[0] in (b"T", b"t")):
+            paused = not paused
+            with contextlib.suppress(OSError):
+                os.killpg(job, signal.SIGSTOP if paused else signal.SIGCONT)
         pid, status, usage = os.wait4(-1, os.WNOHANG)
         if pid == job:
-            tell(status, usage.ru_maxrss * 1024)
+            tell("end", status, usage.ru_maxrss * 1024)
             break
         if pid == 0:
-            ready = select.select([woken, lifeline] if is_trial else [woken], [], [])[0]
-            if lifeline in ready:
+            watched = [woken, lifeline] if is_trial else [woken]
+            if lifeline in select.select(watched, [], [], 0.05 if is_trial else None)[0]:
                 break
-            os.read(woken, 4096)
+            with contextlib.suppress(BlockingIOError):
+                os.read(woken, 4096)
     if is_trial:
         _kill_all()
 

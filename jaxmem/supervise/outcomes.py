@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..core.outcome import Outcome
 from ..core.sizes import format_duration
+from ..record.messages import Failure
 
 if TYPE_CHECKING:
     from .watch import Watch
@@ -23,9 +24,15 @@ def conclude(watch: "Watch", kernel_killed: bool) -> None:
     elif run.outcome in ("host-oom", "device-oom"):
         run.account = "host" if run.outcome == "host-oom" else "device"
     if run.outcome not in ("ok", "refused", "stopped"):
-        run.traceback = (
-            watch.seen.failure.traceback if watch.seen.failure else watch.recorder.tail()
-        )
+        failure = _failure(watch)
+        run.traceback = failure.traceback if failure else watch.recorder.tail()
+
+
+def _failure(watch: "Watch") -> Failure | None:
+    """A helper's exception counts if the job ended right after it, with Python's status for one."""
+    failure, when = watch.seen.helpers_failure or (None, 0.0)
+    passed_on = watch.process.status == 1 and watch.elapsed - when < 10
+    return watch.seen.failure or (failure if passed_on else None)
 
 
 def _outcome(watch: "Watch", kernel_killed: bool) -> tuple[Outcome, str | None]:
@@ -35,11 +42,16 @@ def _outcome(watch: "Watch", kernel_killed: bool) -> tuple[Outcome, str | None]:
     if watch.ended_by == "timeout":
         waited = format_duration(watch.launch.timeout or 0)
         return "timeout", f"it was still {seen.phase} after {waited} (--timeout sets that limit)"
-    if status == 0 or (watch.ended_by == "enough" and not seen.failure):
+    failure = _failure(watch)
+    # `python train.py | tee log` ends with status 0 whatever happened, which must not pass a trial.
+    hidden = watch.launch.task.mode != "train" and (failure or kernel_killed)
+    if (status == 0 or watch.ended_by == "enough") and not hidden:
         return "ok", None
-    if seen.failure:
+    if failure:
         by_memory: dict[str | None, Outcome] = {"host": "host-oom", "device": "device-oom"}
-        return by_memory.get(seen.failure.memory, "error"), seen.failure.summary
+        return by_memory.get(failure.memory, "error"), failure.summary
+    if status == 0 or watch.ended_by == "enough":
+        return "killed", "the kernel's OOM killer ended a process while it ran"
     if status is None:
         return "killed", "jaxmem's keeper process was killed"
     # A shell reports its child's signal as 128 + the number.

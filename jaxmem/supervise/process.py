@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,7 @@ class Process:
         self.pid: int | None = None
         self.status: int | None = None  # negative for a signal
         self.high_water = 0
+        self.signalled_at: dict[int, float] = {}  # when the keeper last got each signal
         self._told = b""
         path = os.pathsep.join(filter(None, [_BOOT, environ.get("PYTHONPATH")]))
         watched, self._lifeline = os.pipe()
@@ -50,13 +52,17 @@ class Process:
     def read_report(self) -> bool:
         """False once the keeper has gone."""
         chunk = os.read(self.report, 256)
-        self._told += chunk
-        lines = self._told.split(b"\n")[:-1]
-        if lines:
-            self.pid = int(lines[0])
-        if len(lines) > 1:
-            status, self.high_water = map(int, lines[1].split())
-            self.status = os.waitstatus_to_exitcode(status)
+        *lines, self._told = (self._told + chunk).split(b"\n")
+        for kind, *words in map(bytes.split, lines):
+            if kind == b"pid":
+                self.pid = int(words[0])
+            elif kind == b"signal":
+                self.signalled_at[int(words[0])] = time.monotonic()
+            else:
+                self.status, self.high_water = (
+                    os.waitstatus_to_exitcode(int(words[0])),
+                    int(words[1]),
+                )
         return bool(chunk)
 
     def close(self) -> None:

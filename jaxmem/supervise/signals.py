@@ -3,11 +3,10 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 
 from .watch import Watch
-
-_SI_KERNEL = 0x80
 
 
 def forwarded() -> list[signal.Signals]:
@@ -28,13 +27,19 @@ def held() -> Iterator[None]:
 
 def forwarder(watch: Watch) -> Callable[[], None]:
     """A function to call often, inside `held`."""
-    numbers = forwarded()
+    numbers, process = forwarded(), watch.process
+    waiting: dict[int, float] = {}
 
     def forward() -> None:
-        while watch.process.pid and (info := signal.sigtimedwait(numbers, 0)):
-            # The terminal sends Ctrl-C to the whole group, so the job has it already.
-            if info.si_code != _SI_KERNEL or info.si_signo == signal.SIGHUP:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(watch.process.pid, info.si_signo)
+        now = time.monotonic()
+        while info := signal.sigtimedwait(numbers, 0):
+            waiting.setdefault(info.si_signo, now)
+        for number, came in list(waiting.items()):
+            if process.pid and now - came > 0.1:
+                del waiting[number]
+                # If the keeper got it too, it went to the whole group, and the job has it already.
+                if process.signalled_at.get(number, 0) < came - 1:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(process.pid, number)
 
     return forward

@@ -59,6 +59,8 @@ class Watch:
         self._window = 0
         self._read_at = self._sample_at = self._mappings_at = self._over_at = 0.0
         self._card_free: int | None = None
+        self._gpus = launch.gpus
+        self._cards: object = None
         self._read_card()
         self._kills_before = self.host.oom_kills()
         self._selector = selectors.DefaultSelector()
@@ -135,6 +137,13 @@ class Watch:
             self.tree.signal(signal.SIGTERM)
             self._kill_at = time.monotonic() + GRACE_SECONDS
 
+    def use_cards(self, setting: str | None, ordinals: list[int]) -> None:
+        """Read only the cards that the job runs on. It may have chosen them itself."""
+        if self.launch.gpus and (setting, ordinals) != self._cards:
+            self._cards, visible = (setting, ordinals), nvml.visible(nvml.survey().gpus, setting)
+            self._gpus = [gpu for ordinal, gpu in enumerate(visible) if ordinal in ordinals]
+        self._read_card()
+
     def guard_card(self) -> None:
         self.watchdog = replace(self.watchdog, guards_card=True)
 
@@ -175,7 +184,7 @@ class Watch:
         self._kill_at = time.monotonic() + 0.5
 
     def _read_card(self) -> int | None:
-        known = [free for gpu in self.launch.gpus if (free := nvml.free_now(gpu)) is not None]
+        known = [free for gpu in self._gpus if (free := nvml.free_now(gpu)) is not None]
         self._card_free = min(known, default=None)
         return self._card_free
 

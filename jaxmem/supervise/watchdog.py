@@ -49,18 +49,23 @@ class Watchdog:
         """Seconds until the next reading: no job can use up its headroom sooner."""
         slack = GRACE_SHARE * self.limit / 2 if self.limit else 0
         ahead = min(self.headroom(reading) + slack, reading.room - self.reserve / 2)
+        ahead = (
+            max(ahead, self.reserve - reading.used) if self.patient and not self.limit else ahead
+        )
         return min(max(ahead / FASTEST_GROWTH, 0.001), 0.25)
 
     def alarm(self, reading: Reading) -> Alarm | None:
         using = f"the job held {format_size(reading.used)}"
         short = f"the machine had only {format_size(reading.room)} left while {using}"
-        if reading.room < self.reserve:
+        # Ending a small job would not save a machine that something else has filled.
+        to_blame = not self.patient or reading.used > self.reserve
+        if to_blame and reading.room < self.reserve:
             return Alarm("kill", short, by_machine=True)
         if self.limit is not None and reading.used > self.limit:
             hopeless = not self.patient or reading.used > self.limit * (1 + GRACE_SHARE)
             reason = f"{using}, over its budget of {format_size(self.limit)}"
             return Alarm("kill" if hopeless else "ask", reason)
-        if self.patient and reading.room < 2 * self.reserve:
+        if to_blame and self.patient and reading.room < 2 * self.reserve:
             return Alarm("ask", short, by_machine=True)
         if self.guards_card and reading.card_free is not None and reading.card_free < CARD_RESERVE:
             reason = f"the card had only {format_size(reading.card_free)} left"

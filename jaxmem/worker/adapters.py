@@ -32,11 +32,14 @@ class Adapter:
         evaluates = settings.get("run_evals", True) and settings.get("num_evals", 1) > 0
         return {"reset", "epoch", *(["evaluation"] if evaluates else [])}
 
-    def compiled_twice(self) -> tuple[str, ...]:
-        """Since pmap is made of jit, their first call's arrays are placed unlike the later calls'."""
+    def compiled_twice(self, settings: Mapping[str, Any]) -> set[str]:
+        """Since pmap is made of jit, a first call's arrays are placed unlike the later calls'."""
         import jax
 
-        return ("training_epoch", "evaluation") if jax.__version_info__ >= (0, 8) else ()
+        evals = settings.get("num_evals", 1)
+        epochs = max(evals - 1, 1) * max(settings.get("num_resets_per_eval", 0), 1)
+        calls = {"training_epoch": epochs, "evaluation": evals}
+        return {name for name, n in calls.items() if n > 1 and jax.__version_info__ >= (0, 8)}
 
     @contextlib.contextmanager
     def on_shapes(self) -> Iterator[None]:

@@ -56,7 +56,8 @@ class Channel:
     def ask(self, kind: str, **fields: Any) -> Any:
         with self._lock:
             self.send(kind, asks=True, **fields)
-            return self.receive()
+            # A real run must not hang on a supervisor that is suspended; a trial must wait for it.
+            return self.receive(wait=bool(self.task and self.task.mode != "train"))
 
     def _close(self) -> None:
         if self._socket:

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import faulthandler
 import linecache
+import os
 import re
 import signal
 import sys
@@ -133,6 +134,10 @@ class Gate:
             "program": program,
             "eager": eager,
             "on_host": on_host,
+            "cards": [
+                os.environ.get("CUDA_VISIBLE_DEVICES"),
+                [d.local_hardware_id for d in devices],
+            ],
             "code": max(0, stats.generated_code_size_in_bytes),
         }
         if program.plan.added < _WORTH_ASKING:

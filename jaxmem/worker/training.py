@@ -14,10 +14,12 @@ from .channel import send
 
 def run(built: Built, task: Task) -> None:
     settings = dict(built.settings)
-    if task.mode == "trial":
+    if task.mode != "train":
         description = built.describe()
         short = built.rules.shorten({**description.defaults, **description.settings})
-        settings.update(short or {}, **dict.fromkeys(built.rules.outputs))
+        settings.update(
+            (task.mode == "trial" and short) or {}, **dict.fromkeys(built.rules.outputs)
+        )
         if settings.get("policy_params_fn"):
             settings["policy_params_fn"] = _metered(
                 "policy_params_fn", settings["policy_params_fn"]
