@@ -60,8 +60,8 @@ def measure(job, size, sizes, here):
     return run.pool_peak or run.host_peak, run.outside_peak
 
 
-def under_a_small_pool(limit):
-    job = ["frozen-conv", *short(8192), "--set=num_envs=512", *limit]
+def under_a_small_pool(limit, most):
+    job = ["frozen-conv", *short(most), "--set=num_envs=512", *limit]
     safe = jaxmem("probe", *job).json["safe"]
     size = safe["settings"]["num_envs"]
     outcomes = [
@@ -88,7 +88,7 @@ def main():
         absent = [f"--device={nearest_card(gpu).key}", "--device-memory=4GiB"]
         limit = ["--devices=1", f"--device-memory={POOL}"]
     with ThreadPoolExecutor(workers) as pool:
-        small = pool.submit(under_a_small_pool, limit)
+        small = pool.submit(under_a_small_pool, limit, 2048 if rehearse else 8192)
         planned_by = {
             job: [pool.submit(plans, job, s, on) for on in (absent, here)]
             for job, s in sizes.items()

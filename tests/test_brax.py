@@ -189,3 +189,24 @@ def test_probe_gives_a_config_that_the_plain_trainer_runs_within(cli):
         cli.folder,
     )
     assert 0.85 * safe["host_peak_bytes"] < peak < 2 * GIB
+
+
+@pytest.mark.slow
+def test_large_constants_put_the_peak_in_the_compiler(cli):
+    result = cli("estimate --json --env-arg table_mib=300", [TOY])
+    expected = (
+        {"captured-constant", "compile-peak"}
+        if result.opened.record.point.embeds_constants
+        else set()
+    )
+    assert set(ours(result)) == expected
+
+
+def test_a_randomised_model_is_counted_and_not_built(cli):
+    result = cli(
+        "estimate --json --set batch_size=262144 --num-envs 1048576",
+        [f"{JOBS / 'toys.py'}:randomised"],
+    )
+    terms = result.opened.record.point.host.terms
+    assert terms["randomised model (extrapolated)"] >= 2 * 64 * GIB
+    assert result.opened.record.runs[0].host_peak < 2 * GIB

@@ -55,7 +55,7 @@ def _options(
         str | None, option("Budget of XLA's pool on each GPU.", "SIZE")
     ] = None,
     device: Annotated[
-        str | None, option("A card to plan for (see `jaxmem list`), or cpu.", "CARD")
+        list[str] | None, option("A card to plan for (see `jaxmem list`), or cpu.", "CARD")
     ] = None,
     devices: Annotated[int | None, option("Train on this many devices.", "N")] = None,
     margin: Annotated[
@@ -108,7 +108,7 @@ def _options(
         stored.environ,
         host_memory=host_memory,
         device_memory=device_memory,
-        device=device,
+        device=",".join(device) if device else None,
         devices=devices,
         margin=parse_margin(margin),
         timeout=parse_duration(timeout) if timeout else None,

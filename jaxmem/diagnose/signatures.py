@@ -114,7 +114,7 @@ SIGNATURES = (
               r"Autotuning failed for HLO|All configs failed during profiling|Failed to determine best cudnn convolution",
               "The compiler could not try its GPU kernels. Memory is one possible cause.",
               "Set XLA_FLAGS=--xla_gpu_autotune_level=0, and run `jaxmem check` on the job."),
-    Signature("sigkill", "unknown", SYMPTOM, "kill getötet 已杀死 tué processus terminado ucciso убито 強制終了 morto 죽었음 137 -9",
+    Signature("sigkill", "unknown", SYMPTOM, "kill getötet 已杀死 tué processus terminado ucciso убито 強制終了 morto 죽었음 code137 code:137 code=137 status137 status:137 status=137 code-9 code:-9 code=-9 status-9",
               r"(?-i:(?<![A-Za-z]{2}OOM)Killed(?!process)|SIGKILL|Getötet|Tué|Processusarrêté|Ucciso|Morto|Убито)|已杀死|強制終了|죽었음"
               r"|Terminado \(killed\)|(?:exit|return)(?:ed)?(?:with)?(?:code|status)[:=]?(?:137|-9)(?!\d)",
               "The process got SIGKILL. Host RAM is the usual cause, but that alone proves nothing.", _CONFIRM),
@@ -129,7 +129,7 @@ SIGNATURES = (
     Signature("shared-memory", "no", FATAL, "shared", r"Shared memory size limit exceeded",
               "A kernel wants more on-chip shared memory than this card has. That is not GPU RAM.",
               "Try XLA_FLAGS=--xla_gpu_enable_triton_gemm=false, or another JAX version."),
-    Signature("illegal-address", "no", FATAL, "illegal 700",
+    Signature("illegal-address", "no", FATAL, "illegal error700",
               r"CUDA_ERROR_ILLEGAL_ADDRESS|CUDA error 700|illegal memory access",
               "A kernel read or wrote out of bounds. It can depend on size, but is no shortage.",
               "Upgrade JAX, MuJoCo and Warp; with Warp, check naconmax and njmax."),

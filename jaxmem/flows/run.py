@@ -6,6 +6,7 @@ from ..core.outcome import OUT_OF_MEMORY
 from ..core.sizes import format_size
 from ..diagnose.plan_rules import Subject, diagnose_plans
 from ..diagnose.run_rules import diagnose_run, growth_of
+from ..job.trainers import trainer_named
 from ..record.model import Record, Run
 from ..supervise import signals
 from ..supervise.events import NOT_APPLICABLE
@@ -136,6 +137,8 @@ def _conclude(session: Session, watch: Watch, result: Run) -> None:
         result.settings, result.env_args = found.settings, found.env_args
     elif session.options.choices and result.outcome == "ok":
         raise BadInput(NOT_APPLICABLE)
+    if trainer := record.trainer or watch.seen.trainer_imported:
+        record.grows_with = dict(trainer_named(trainer).grows_with)
     device = record.budget.device
     if result.programs:
         record.points, record.focus = (

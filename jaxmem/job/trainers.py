@@ -149,6 +149,8 @@ class Ppo(BraxTrainer):
         epochs = max(evals - 1, 1) * max(resets, 1)
         steps = min(2, math.ceil(settings["num_timesteps"] / (epochs * step)))
         short: dict[str, Any] = {"num_timesteps": 2 * steps * step, "num_evals": 3}
+        # More passes over a batch repeat the same loop body, and would be most of the trial's time.
+        short["num_updates_per_batch"] = min(2, settings["num_updates_per_batch"])
         if resets:
             short["num_resets_per_eval"] = 1
         if evals == 0:

@@ -30,7 +30,7 @@ class Happenings:
         self.versions: dict[str, str] = {}
         self.description: Description | None = None
         self.trainer_peer: Peer | None = None
-        self.trainer_imported = False
+        self.trainer_imported: str | None = None
         self.answers: list[Rehearsal | str] = []  # text says why there is no rehearsal
         self.failure: Failure | None = None  # of the command itself, or of a process that trains
         self.helpers_failure: tuple[Failure, float] | None = None  # the job may well tolerate it
@@ -86,8 +86,8 @@ class Happenings:
     def _on_phase(self, event: Event, _: Peer) -> None:
         self._enter(event["name"])
 
-    def _on_trainer_imported(self, *_: Any) -> None:
-        self.trainer_imported = True
+    def _on_trainer_imported(self, event: Event, _: Peer) -> None:
+        self.trainer_imported = event["name"]
 
     def _on_compile(self, event: Event, _: Peer) -> None:
         self._compiling += 1

@@ -89,7 +89,7 @@ class Planner:
             self.stage,
             known,
         )
-        twice = adapter.compiled_twice() if adapter else ()
+        twice = adapter.compiled_twice(settings) if adapter else set()
         fresh = [call for call in captured.calls if call.name not in known]
         steps = [self._step(call, call.name in twice or len(call.typings) > 1) for call in fresh]
         traces = {call.name: call.traced for call in fresh}

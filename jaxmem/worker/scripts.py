@@ -15,11 +15,11 @@ def intercept(module: ModuleType) -> None:
     task = channel().task
     if task is None or task.target["kind"] != "command":
         return
-    send("trainer-imported")
+    name = next(name for name, path in TRAINER_MODULES.items() if path == module.__name__)
+    send("trainer-imported", name=name)
     if task.mode == "train" and not task.choices:
         return
     train = module.train
-    name = next(name for name, path in TRAINER_MODULES.items() if path == module.__name__)
 
     @functools.wraps(train)
     def intercepted(*args: Any, **kwargs: Any) -> Any:

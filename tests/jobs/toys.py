@@ -81,3 +81,17 @@ SETTINGS = {
 }
 
 job = jaxmem.Job(Toy, SETTINGS)
+
+
+class Modelled(Toy):
+    sys = np.ones(16384, np.float32)
+
+    def observe(self, x):
+        return super().observe(x * self.sys[(x * 9).astype(int)])
+
+
+def randomise(sys, rng):
+    return jax.vmap(lambda key: sys * jax.random.uniform(key, sys.shape))(rng), 0
+
+
+randomised = jaxmem.Job(Modelled, {**SETTINGS, "randomization_fn": randomise})

@@ -1,0 +1,103 @@
+"""The cache, cheap code generation, and attribution against XLA's own list."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxmem.core.program import Program
+from jaxmem.core.sizes import MIB
+from jaxmem.worker import cache
+from jaxmem.worker.executables import attribute_executable, plan_of
+from jaxmem.worker.planning import CHEAP_CODE
+
+pytestmark = pytest.mark.jax
+
+JOB = """
+import os, jax, jax.numpy as jnp, numpy as np, jaxmem
+BALLAST = np.ones(int(os.environ.get("BALLAST", 0)), np.uint8)
+def train(environment, num_envs):
+    def step(x):
+        return jnp.sort(jnp.outer(x, jnp.arange(int(os.environ.get("WIDTH", 1024)))))
+    jax.jit(step)(jnp.ones(num_envs))
+job = jaxmem.Job(lambda: None, {"num_envs": 1024}, trainer=train)
+"""
+
+
+def test_the_cache_follows_the_program_and_not_the_source(cli):
+    (cli.folder / "job.py").write_text(JOB)
+
+    def estimate(*words, **environ):
+        result = cli(
+            "estimate job.py:job --json", *words, XDG_CACHE_HOME=str(cli.folder), **environ
+        )
+        return result.opened.record.point
+
+    racing = [cli.start("estimate job.py:job", XDG_CACHE_HOME=str(cli.folder)) for _ in range(2)]
+    assert [process.wait(120) for process in racing] == [0, 0]
+    (entry,) = (cli.folder / "jaxmem/plans").iterdir()
+    first, heavier = estimate(), estimate(BALLAST=str(200 * MIB))
+    assert first.cached
+    assert heavier.cached
+    assert heavier.host.bytes > first.host.bytes + 190 * MIB
+    assert not estimate("--no-cache").cached
+    wider = estimate(WIDTH="4096")
+    assert not wider.cached
+    assert wider.plan_bytes > 3 * first.plan_bytes
+    entry.write_text(re.sub(r'"outputs": \d+', '"outputs": 1', entry.read_text()))
+    mended = estimate()
+    assert (mended.cached, mended.plan_bytes) == (False, first.plan_bytes)
+
+
+def test_the_cache_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    for number in range(5):
+        (tmp_path / f"{number}.json").write_text("x" * 100)
+    cache._evict(tmp_path)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.fixture(scope="module")
+def lowered():
+    from jaxmem.scenarios.frozen_conv import FrozenConv
+
+    env = FrozenConv()
+    state = jax.eval_shape(jax.vmap(env.reset), jnp.zeros((256, 2), jnp.uint32))
+    return jax.jit(jax.vmap(env.step)).lower(state, jnp.zeros((256, 1)))
+
+
+def test_cheap_code_generation_gives_the_same_plan(lowered):
+    cheap, usual = (plan_of(lowered.compile(o).memory_analysis()) for o in (CHEAP_CODE, None))
+    assert cheap == usual
+
+
+def test_the_buffers_at_the_peak_are_those_that_xla_lists(lowered, tmp_path):
+    compiled = lowered.compile({**CHEAP_CODE, "xla_dump_to": str(tmp_path)})
+    program = Program("step", plan_of(compiled.memory_analysis()))
+    attribution, _ = attribute_executable(compiled.runtime_executable(), program)
+    first = attribution.buffers[0]
+    assert (first.label, first.group) == ("ConvEncoder/Conv_0", "networks inside the env")
+    assert re.fullmatch(r"scenarios/nets\.py:\d+", first.source)
+    if jax.__version_info__ < (0, 9):
+        pytest.skip("this XLA does not list what is live at the peak")
+    dump = "".join(path.read_text() for path in tmp_path.glob("*.txt"))
+    listed = re.findall(
+        r"\}: (\d+) bytes", re.search(r"Live ranges at .*\(peak\):\n((?: +.*\n)+)", dump)[1]
+    )
+    ours = program.plan.bytes - attribution.groups["packing"]
+    assert ours == pytest.approx(sum(map(int, listed)), rel=0.02)
+
+
+def test_a_module_in_an_unknown_format_costs_only_the_attribution(lowered):
+    class Garbled:
+        def hlo_modules(self):
+            return [self]
+
+        def as_serialized_hlo_module_proto(self):
+            return b"HloModule in some new form"
+
+    program = Program("step", plan_of(lowered.compile(CHEAP_CODE).memory_analysis()))
+    attribution, _ = attribute_executable(Garbled(), program)
+    assert attribution.groups == {"not attributed": program.plan.bytes}
+    assert "could not be read" in attribution.note
