@@ -81,12 +81,14 @@ def is_squeezed(estimate: Estimate, budget: Budget) -> bool:
 
 
 def plan_shortfall(full: list[Program], shortened: list[Program]) -> int:
-    """How much more the largest program takes at full length than it did in the trial."""
+    """How much more the programs take at full length than they did in the trial."""
 
-    def largest(programs: list[Program]) -> int:
-        return max((p.plan.added * p.devices for p in programs), default=0)
+    def largest(programs: list[Program], measure: str) -> int:
+        return max((getattr(p.plan, measure) * p.devices for p in programs), default=0)
 
-    return max(0, largest(full) - largest(shortened)) if shortened else 0
+    # A trial's programs have other names, so each measure's largest stands for the rest.
+    more = [largest(full, measure) - largest(shortened, measure) for measure in ("bytes", "added")]
+    return max(0, *more) if shortened else 0
 
 
 def callback_shortfall(growth: dict[str, list[int]], calls: int) -> int:

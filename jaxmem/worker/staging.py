@@ -7,12 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..core.errors import BadInput
 from .jaxprs import size_of
 
 _jit = jax.jit  # the capture replaces the attribute
+_on_one = (
+    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+)
 
 
 @dataclass
@@ -37,7 +40,7 @@ class Stage:
         self.platform = self.targets[0].platform
 
     def on_first(self, aval: Any) -> Any:
-        return _shape(aval, SingleDeviceSharding(self.targets[0]))
+        return _shape(aval, _on_one(self.targets[0]))
 
     def trace(
         self, fn: Any, args: dict[str, Any], donate: list[int], mapped: bool, options: Any
@@ -58,7 +61,7 @@ class Stage:
             return [value for _, value in paths]
 
         staged, count = flat, 1
-        sharding = whole = SingleDeviceSharding(self.targets[0])
+        sharding = whole = _on_one(self.targets[0])
         if mapped:
             count, axis = leaves[0].shape[0], options.get("axis_name") or "devices"
             mesh = Mesh(np.array(self.targets[:count]), (axis,))
