@@ -5,16 +5,17 @@ import pytest
 from helpers import Cli
 from hypothesis import settings
 
+os.environ["JAX_PLATFORMS"] = "cpu"  # before any test module starts JAX
+
 settings.register_profile("default", deadline=None, derandomize=True, database=None)
 settings.load_profile("default")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_folders(tmp_path_factory):
-    """No test reads or writes the user's cache and cards, or is moved by a GPU."""
+    """No test reads or writes the user's cache and cards."""
     home = tmp_path_factory.mktemp("home")
     os.environ.update(XDG_CACHE_HOME=str(home / "cache"), XDG_CONFIG_HOME=str(home / "config"))
-    os.environ["JAX_PLATFORMS"] = "cpu"
     # A shell starts a background job with SIGINT ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

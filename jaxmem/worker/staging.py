@@ -115,6 +115,7 @@ def _across(flat: Any, mesh: Any, axis: Any) -> Any:
 def _absent(target_config: str, count: int) -> Any:
     from jax.experimental import topologies
 
+    jax.local_devices()  # JAX finds its plugins when it first starts a backend
     try:
         return topologies.get_topology_desc(
             "jaxmem", "cuda", target_config=target_config, topology=f"1x1x{count}"
