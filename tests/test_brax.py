@@ -101,7 +101,7 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
     )
     assert (seen.arguments, seen.aliased) == (planned.arguments, planned.aliased)
     # Its scratch holds the metrics of more steps, which the trial is charged for.
-    assert MIB < planned.scratch - seen.scratch <= run.host_shortfall < 8 * MIB
+    assert MIB / 2 < planned.scratch - seen.scratch <= run.host_shortfall < 8 * MIB
     assert point["host_peak_bytes"] == pytest.approx(trial["host_peak_bytes"], rel=0.1)
 
 

@@ -10,6 +10,7 @@ from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
 from jaxmem.worker import cache
 from jaxmem.worker.executables import attribute_executable, plan_of
+from jaxmem.worker.gate import keep_whole_stacks
 from jaxmem.worker.planning import CHEAP_CODE
 
 pytestmark = pytest.mark.jax
@@ -62,6 +63,7 @@ def test_the_cache_is_bounded(tmp_path, monkeypatch):
 def lowered():
     from jaxmem.scenarios.frozen_conv import FrozenConv
 
+    keep_whole_stacks()
     env = FrozenConv()
     state = jax.eval_shape(jax.vmap(env.reset), jnp.zeros((256, 2), jnp.uint32))
     return jax.jit(jax.vmap(env.step)).lower(state, jnp.zeros((256, 1)))

@@ -73,9 +73,13 @@ def _source(buffers: list[Buffer]) -> str | None:
 
 def per_env_activations(job: Subject) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: b.group == groups.ENV_NETWORKS)
+    what = "A network inside the env holds {} of activations"
+    if not job.notable(size):  # a renderer or a hand-written net has the same cure
+        size, found = job.heaviest(lambda b: b.group == groups.ENV_CODE)
+        what, size = "The env's own code holds {} of intermediate values", size * job.dominant(size)
     if job.notable(size):
         message = (
-            f"A network inside the env holds {format_size(size)} of activations"
+            f"{what.format(format_size(size))}"
             f"{job.each_env(size)}: {_names(found)}, the largest {found[0].type}."
         )
         fix = "Wrap the call in jaxmem.chunked(fn, size=64). Learning stays the same."

@@ -39,10 +39,19 @@ def attach() -> None:
 
         Gate(observing=task.mode != "train").install(pxla.ExecuteReplicated)
         compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached)
+        if task.mode != "train":
+            keep_whole_stacks()
     except Exception as error:
         send("no-gate", reason=f"{type(error).__name__}: {error}")
     if task.mode != "train":
         faulthandler.register(signal.SIGUSR2, sys.__stderr__ or 2, all_threads=False)
+
+
+def keep_whole_stacks() -> None:
+    """An operation's stack must reach from deep in a library out to the user's line."""
+    import jax
+
+    jax.config.update("jax_traceback_in_locations_limit", 100)
 
 
 def _identify(name: str) -> tuple[str, str | None, bool]:

@@ -67,8 +67,6 @@ class Planner:
         pool.watch()
         self.first: Rehearsal | None = None
         self._evaluators: dict[str, dict[str, tuple[Traced, Program]]] = {}
-        # The stacks must reach from deep in a library out to the user's line.
-        jax.config.update("jax_traceback_in_locations_limit", 100)
         # A hit in JAX's own cache would hide the compiler's heap, which a first run has to pay.
         jax.config.update("jax_enable_compilation_cache", False)
 

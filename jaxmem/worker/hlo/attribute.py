@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 from ...core import program as groups
 from ...core.program import Attribution, Buffer, Program
@@ -17,6 +18,7 @@ _LEARNER = re.compile(r"/optax/|/brax/training/(.*(losses|networks|gradients|dis
 _ENV_CALL = re.compile(r"(^|\.)(step|reset)(_env)?$")
 # Flax names a layer `Conv_0`; a name of the user's own follows the module's class, as in `Net/fc`.
 _LAYER = re.compile(r"(?:[A-Z]\w*\)*/)+(?:[a-z]\w*/)?")
+_PRODUCT = re.compile(r"(conv_general_dilated|dot_general)$")
 _ARGUMENTS = (
     (r"buffer|replay", groups.REPLAY),
     (r"training_state|train_state|learner|params|opt_state", groups.LEARNER),
@@ -54,6 +56,7 @@ def attribute(serialized: bytes, program: Program) -> tuple[Attribution, list[Bu
         for op, users in liveness.constants.items()
         if not isinstance(op.shape, list) and op.shape.bytes >= 4 * KIB
     ]
+    _steps_physics.cache_clear()  # it holds the module
     return Attribution({g: size for g, size in totals.most_common() if size}, largest), constants
 
 
@@ -94,7 +97,7 @@ def _describe(module: Module, value: Value, role: str) -> Buffer:
     buffer = Buffer(value.array.bytes, value.array.dims, value.array.dtype)
     origin, op = _origin(module, value)
     name = op.op_name.replace("\\", "")
-    loop = value.carried_by
+    loop = next(iter(value.carried_by), None)
     trips = re.search(r'known_trip_count":\{"n":"(\d+)', loop.backend_config) if loop else None
     starts_blank = not origin.made_from and op.opcode != "parameter"
     if (
@@ -122,11 +125,15 @@ def _describe(module: Module, value: Value, role: str) -> Buffer:
         buffer.source = user_line(frame[:2] for frame in frames)
         operation = "stacked by a scan" if buffer.stacked_at else name.rpartition("/")[2]
         buffer.label = _layer(name) or operation or op.opcode
-        buffer.group = _group(buffer, frames, name)
+        makers = [name, *(before.maker.op_name for before in origin.made_from)]
+        buffer.group = _group(buffer, frames, name, any(map(_PRODUCT.search, makers)))
         paths = [frame.path for frame in frames if _PHYSICS.search(frame.path)]
         if any(_CONTACTS.search(path.rpartition("/")[2]) for path in paths):
             buffer.traits.append("contacts")
-        if "jvp(" in name and (paths or (loop and _steps_physics(module, loop))):
+        # A residual is stacked by one loop over the physics, and read by another that runs backwards.
+        passes = value.carried_by[:2] if buffer.stacked_at else []
+        is_residual = len(passes) == 2 and all(_steps_physics(module, each) for each in passes)
+        if is_residual or ("jvp(" in name and paths):
             buffer.traits.append("simulator-gradient")
             buffer.group = groups.PHYSICS
     if buffer.group == groups.CONSTANTS:
@@ -140,6 +147,7 @@ def _describe(module: Module, value: Value, role: str) -> Buffer:
     return buffer
 
 
+@lru_cache(maxsize=64)
 def _steps_physics(module: Module, loop: Instruction, depth: int = 3) -> bool:
     return any(
         any(_PHYSICS.search(frame.path) for frame in module.frames(op))
@@ -148,7 +156,7 @@ def _steps_physics(module: Module, loop: Instruction, depth: int = 3) -> bool:
     )
 
 
-def _group(buffer: Buffer, frames: list[Frame], op_name: str) -> str:
+def _group(buffer: Buffer, frames: list[Frame], op_name: str, is_product: bool) -> str:
     paths = " ".join(frame.path for frame in frames)
     in_env = "/wrapper" in paths or any(_ENV_CALL.search(frame.function) for frame in frames)
     if _PHYSICS.search(paths):
@@ -156,7 +164,7 @@ def _group(buffer: Buffer, frames: list[Frame], op_name: str) -> str:
     if "replay_buffers.py" in paths:
         return groups.REPLAY
     if in_env:
-        if _layer(op_name) or re.search(r"conv_general_dilated$|dot_general$", op_name):
+        if _layer(op_name) or is_product:
             return groups.ENV_NETWORKS
         return groups.ENV_STATE if frames and "/wrapper" in frames[0].path else groups.ENV_CODE
     if _LEARNER.search(paths) and "running_statistics" not in paths:

@@ -24,7 +24,7 @@ class Value:
     dies: int
     made_from: list["Value"] = field(default_factory=list)
     overwrites: "Value | None" = None
-    carried_by: Instruction | None = None
+    carried_by: list[Instruction] = field(default_factory=list)  # loops, in order
     is_result: bool = False
 
 
@@ -122,7 +122,7 @@ class Liveness:
         inner = (op, *loops)
         if op.opcode == "while":
             for value in leaves(inputs):
-                value.carried_by = value.carried_by or op
+                value.carried_by.append(op)
             return self._walk(op.called[0], inputs, inner)[0], inputs[0]
         if op.opcode == "call":
             return self._walk(op.called[0], inputs, inner)
