@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 
 from jaxmem.core.budget import Limit
-from jaxmem.sizing.verdict import by_estimate
+from jaxmem.sizing.verdict import by_estimate, tightest
 
 from . import scenarios
 from .cases import CASES
@@ -31,20 +31,19 @@ def kept(case, kind, measure):
 
 
 def judge(case, peak):
-    """The estimate, and the verdict at each budget. Where the rule asks for a trial, `check` runs."""
-    done = jaxmem("estimate", *case.words, "--no-cache")
-    point, verdicts = done.record.point, {}
-    for share in sorted(BELOW, reverse=True) + sorted(ABOVE):
-        size = int(share * peak)
-        verdict = by_estimate(point, replace(done.record.budget, host=Limit(size, "")))
-        # A budget that was decided decides those beyond it too.
-        if verdict is None and share < 1 and "too-large" in verdicts.values():
-            verdict = "too-large"
-        elif verdict is None and share > 1 and verdicts.get(min(ABOVE)) == "fits":
-            verdict = "fits"
-        elif verdict is None:
-            verdict = jaxmem("check", *case.words, "--host-memory", size).json["verdict"]
-        verdicts[share] = verdict
+    """The estimate, and the verdict at each budget. One trial serves all that ask for one."""
+    done = jaxmem("check", *case.words, "--host-memory", int(max(ABOVE) * peak), "--no-cache")
+    point, trials, verdicts = done.record.point, done.record.trials, {}
+    for share in sorted(BELOW + ABOVE, reverse=True):
+        budget = replace(done.record.budget, host=Limit(int(share * peak), ""))
+        verdicts[share] = by_estimate(point, budget)
+        if verdicts[share] is None:
+            trials = (
+                trials
+                or jaxmem("check", *case.words, "--host-memory", budget.host.bytes).record.trials
+            )
+            fits = trials[0].outcome == "ok" and tightest(point, budget, trials[0]).share <= 1
+            verdicts[share] = "fits" if fits else "too-large"
     epoch = [program for program in point.programs if program.role == "epoch"] or [point.largest]
     return {
         "estimate": point.host.bytes,
@@ -105,9 +104,9 @@ def report(results):
         "accuracy",
         "Accuracy",
         "make bench-accuracy",
-        "The truth is `VmHWM` of one run of the plain trainer. The estimate is `jaxmem estimate`, with"
+        "The truth is `VmHWM` of one run of the plain trainer. The estimate is the rehearsal's, with"
         " no trial. The usual formula is the training program's `memory_analysis()` alone. The cases"
-        " are in `benchmarks/cases.py`.",
+        " are in `benchmarks/cases.py`. RSS varies by a percent or more between identical runs.",
         table(
             [f"{len(planned)} cases", "median error", "worst error"],
             [
@@ -122,8 +121,8 @@ def report(results):
         table(columns, rows(True)),
         "## Verdicts",
         f"Budgets are {', '.join(f'{s:.0%}' for s in BELOW + ABOVE)} of each true peak, with the default"
-        " margin. `check`'s rule is applied to the estimate; where it asks for a trial, `jaxmem check` is"
-        " run, and a verdict also stands for the budgets beyond it. `probe` accepts only what this rule"
+        " margin. `check`'s rule is applied to the estimate; where it asks for a trial, one real"
+        " trial is run and held against each budget. `probe` accepts only what this rule"
         " accepts and a trial then confirms.",
         f'- False "fits": {len(false_fits)} of {len(under)}. {"; ".join(false_fits)}'.strip()
         + f'\n- False "too large" or "unknown": {len(refusals)} of {len(over)}. {"; ".join(refusals)}'.rstrip(),

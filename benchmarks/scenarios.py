@@ -46,7 +46,7 @@ def report(results):
             "training plan, MiB",
             "measured peak, MiB",
             "steps/s",
-            "findings of `estimate`",
+            "findings of `check`",
         ]
         marked = rf"(<!-- {scenario} -->\n).*?(<!-- end -->)"
         manual = re.sub(marked, rf"\g<1>{table(columns, rows)}\n\g<2>", manual, flags=re.S)

@@ -14,11 +14,13 @@ def explain_record(opened: Opened, exit_status: int | None = None) -> Explanatio
         return Explanation("unknown", "The record ends before any job was started.")
     run, findings = record.runs[-1], record.findings
     if run.account:
-        return Explanation(run.account, f"It ended as {run.outcome}: {run.detail}.", findings)
+        return Explanation(
+            run.account, f"It ended as {run.outcome}: {(run.detail or '').rstrip('.')}.", findings
+        )
     if run.outcome == "ok":
         return Explanation("no", "Its last run ended normally.", findings)
     if run.outcome in ("error", "timeout"):
-        summary = f"It ended as {run.outcome}: {run.detail}."
+        summary = f"It ended as {run.outcome}: {(run.detail or '').rstrip('.')}."
         by_log = explain_log([run.traceback or ""])
         if by_log.memory != "no" and by_log.findings and run.outcome == "error":
             return by_log

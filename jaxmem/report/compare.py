@@ -51,6 +51,11 @@ def sections(a: Record, b: Record) -> list[Section]:
 
 
 def _headline(a: Record, b: Record) -> Headline:
+    for side, record in (("A", a), ("B", b)):
+        if record.failed_run or not record.finished or (record.point and record.point.at_least):
+            return Headline(
+                f"{side} was cut short", "Its figures go only as far as it got.", "unsure"
+            )
     before, after = _peaks(a), _peaks(b)
     for name in before:
         if name in after:

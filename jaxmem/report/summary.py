@@ -44,7 +44,9 @@ def headline(record: Record) -> Headline:
         peaks += f" and {format_size(run.pool_peak)} of the GPU pool" if run.pool_peak else ""
         detail = f"{peaks}, in {format_duration(run.seconds)}."
         return Headline(
-            _RUN_TITLES[run.outcome or "ok"], f"{reason}. {detail}" if reason else detail, tone
+            _RUN_TITLES[run.outcome or "ok"],
+            f"{reason.rstrip('.')}. {detail}" if reason else detail,
+            tone,
         )
     if record.safe:
         how = "Verified by a trial: peak" if record.safe.verified else "Planned, not run: peak"
