@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..core.estimate import BASE, Estimate, Peak
+from ..core.estimate import Estimate, Peak
 from ..core.sizes import KIB, MIB
 from ..diagnose.run_rules import REPEATED_COMPILES, growth_of
 from ..record.model import Run
@@ -79,14 +79,15 @@ def estimate_from(
     if largest and run.host_promised:
         added = min(largest.plan.added * largest.devices, run.host_promised)
         arrays = min(largest.plan.arguments * largest.devices, run.host_promised - added)
-        total = max(run.host_promised, run.host_peak)
-        basis = "planned" if run.host_promised > run.host_peak else "measured"
         terms = {
-            BASE: total - added - arrays,
+            "held when the program started": run.host_promised - added - arrays,
             "resident arrays": arrays,
             "outputs and scratch": added,
         }
-        host = Peak(terms, f"running {largest.name}", basis)  # type: ignore[arg-type]
+        host = Peak(terms, f"running {largest.name}")
+        if run.host_peak > run.host_promised:
+            terms["measured beyond any plan"] = run.host_peak - run.host_promised
+            host.basis = "measured"
     estimate = Estimate(settings, host, run.programs, env_args, at_least=run.outcome != "ok")
     if card and run.platform not in (None, "cpu"):
         estimate.card = card

@@ -86,7 +86,7 @@ def terms_table(peak: Peak, account: str) -> Table:
 def _basis(term: str, peak: Peak) -> str:
     if term.endswith(("(allowance)", "(extrapolated)")):
         return "extrapolated"
-    if term.startswith(("process base", "compiler's", "imports", "measured")):
+    if term.startswith(("process base", "compiler's", "imports", "measured", "held")):
         return "extrapolated" if peak.basis == "extrapolated" else "measured"
     return "planned"
 

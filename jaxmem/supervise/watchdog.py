@@ -63,7 +63,7 @@ class Watchdog:
             return Alarm("kill", short, by_machine=True)
         if self.limit is not None and reading.used > self.limit:
             hopeless = not self.patient or reading.used > self.limit * (1 + GRACE_SHARE)
-            reason = f"{using}, over its budget of {format_size(self.limit)}"
+            reason = f"the job went over its budget of {format_size(self.limit)}"
             return Alarm("kill" if hopeless else "ask", reason)
         if to_blame and self.patient and reading.room < 2 * self.reserve:
             return Alarm("ask", short, by_machine=True)
