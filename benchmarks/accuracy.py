@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 
 from jaxmem.core.budget import Limit
-from jaxmem.sizing.verdict import by_estimate, tightest
+from jaxmem.sizing.verdict import by_estimate, by_trial
 
 from . import scenarios
 from .cases import CASES
@@ -42,8 +42,7 @@ def judge(case, peak):
                 trials
                 or jaxmem("check", *case.words, "--host-memory", budget.host.bytes).record.trials
             )
-            fits = trials[0].outcome == "ok" and tightest(point, budget, trials[0]).share <= 1
-            verdicts[share] = "fits" if fits else "too-large"
+            verdicts[share] = by_trial(point, budget, trials[0])
     epoch = [program for program in point.programs if program.role == "epoch"] or [point.largest]
     return {
         "estimate": point.host.bytes,

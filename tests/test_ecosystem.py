@@ -43,7 +43,9 @@ def test_playgrounds_own_trainer_is_checked_and_guarded(cli):
     )
     ran = cli("run --json --host-memory 3GiB", command, "--batch_size=1048576 --num_evals=1")
     assert (ran.status, ran.json["outcome"]) == (3, "refused")
-    assert "rollout-buffer" in ran.findings
+    assert {"rollout", "policy and optimiser"} <= set(
+        ran.opened.record.point.largest.attribution.groups
+    )
 
 
 @pytest.mark.slow

@@ -41,6 +41,14 @@ def test_the_verdict_by_estimate(found, margin, expected):
     assert verdict.by_estimate(found, budget(margin=margin)) == expected
 
 
+@pytest.mark.parametrize(
+    ("peak", "expected"), [(3.8, "fits"), (3.98, "unknown"), (4.01, "too-large")]
+)
+def test_the_verdict_by_trial(peak, expected):
+    trial = Run("t", "trial", outcome="ok", host_peak=int(peak * GIB))
+    assert verdict.by_trial(estimate(3.7), budget(), trial) == expected
+
+
 def test_the_larger_of_estimate_and_measurement_counts():
     trial = Run("t", "trial", host_peak=2 * GIB, host_shortfall=GIB)
     assert verdict.tightest(estimate(1), budget(), trial).needed == 3 * GIB

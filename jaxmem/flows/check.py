@@ -58,8 +58,11 @@ def _decide(sizer: Sizer) -> tuple[Verdict, str]:
     if observed:
         require_something_seen(session)
     use = verdict.tightest(estimate, budget, trial)
-    if use.share > 1:
-        return "too-large", f"With what a trial showed, the peak at full length is {against(use)}."
+    decided = verdict.by_trial(estimate, budget, trial)
+    if decided == "too-large":
+        return decided, f"With what a trial showed, the peak at full length is {against(use)}."
+    if decided == "unknown":
+        return decided, f"Peak {against(use)}: identical runs differ by more than is left."
     if use.share > 1 - budget.margin:
         session.note(f"It fits, but uses up the {budget.margin:.0%} margin: little else may grow.")
     measured = trial.host_peak if use.account == "host RAM" else trial.pool_peak

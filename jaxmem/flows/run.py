@@ -121,7 +121,7 @@ class _Nurse:
         left = (
             min(budget.host.bytes, budget.machine.bytes) - timeline.samples[-1].host
         ) / growth.rate
-        return left < 10 * growth.seconds or (growth.seconds > 90 and not self.watch.seen.compiling)
+        return left < 4 * growth.seconds or (growth.seconds > 90 and not self.watch.seen.compiling)
 
     def _once(self, key: str, text: str) -> None:
         if key not in self.told:

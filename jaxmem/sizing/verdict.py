@@ -10,6 +10,8 @@ from ..record.model import Run
 
 # Estimates err by a few percent, so this close to the budget a trial decides, whatever the margin.
 LEAST_MARGIN = 0.05
+# The compiler's heap differs by about this share between identical runs, so no trial proves more.
+BASE_NOISE = 0.02
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,13 @@ def by_estimate(estimate: Estimate, budget: Budget) -> Verdict | None:
     if share <= 1 - max(budget.margin, LEAST_MARGIN) and not estimate.unseen:
         return "fits"
     return None
+
+
+def by_trial(estimate: Estimate, budget: Budget, trial: Run) -> Verdict:
+    use = tightest(estimate, budget, trial)
+    if trial.outcome != "ok" or use.share > 1:
+        return "too-large"
+    return "unknown" if use.needed + BASE_NOISE * use.fixed > use.limit else "fits"
 
 
 def is_squeezed(estimate: Estimate, budget: Budget) -> bool:
