@@ -12,19 +12,30 @@ from ..sizing.trend import Growth, steady_growth
 
 # Brax itself compiles its epoch and its evaluator twice each.
 REPEATED_COMPILES = 4
-_ENDING_SAMPLES = 10
+_ENDING_SAMPLES, _ENDING_SECONDS = 10, 5.0
 
 
 def settled_from(timeline: Timeline) -> float:
-    """When the last function was compiled for the first time. Growth before that is start-up."""
-    first: dict[tuple[str, str], float] = {}
-    for event in timeline.of_kind("compiled"):
-        first.setdefault((event.get("name", ""), event.get("site", "")), event["t"])
-    repeated = _most_compiled(timeline)[1] >= REPEATED_COMPILES
-    events = (
-        [] if repeated else [e["t"] for e in timeline.events if e["kind"] in ("compiled", "phase")]
-    )
-    return max([*first.values(), *events], default=0)
+    """When start-up ended: after the last compilation, but for a function that never stops being
+    compiled, and for what a job that had been running for long does in its last moments."""
+    (name, _), count = _most_compiled(timeline)
+    endless = name if count >= REPEATED_COMPILES else None
+    events = [
+        event
+        for event in timeline.events
+        if event["kind"] in ("compiled", "phase")
+        and str(event.get("name")).split()[-1:] != [endless]
+    ]
+    end = timeline.samples[-1].t if timeline.samples else 0
+    earlier = [event for event in events if event["t"] < end - _ENDING_SECONDS]
+    if (
+        earlier
+        and str(earlier[-1].get("name")).startswith("running")
+        and end - earlier[-1]["t"] > end / 4
+    ):
+        events = earlier
+    first = [event["t"] for event in timeline.of_kind("compiled")[:1]]
+    return max([*first, *(event["t"] for event in events)], default=0)
 
 
 def growth_of(timeline: Timeline, account: str = "host") -> Growth | None:
