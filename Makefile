@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 DEFAULT_TESTS := not slow and not cuda and not browser
 
 .PHONY: demo test lint test-slow test-stacks test-cuda test-browser examples validate-gpu \
-	bench-accuracy bench-speed bench-watch bench-chunked
+	bench-accuracy bench-speed bench-watch bench-chunked bench-encoder
 
 demo: $(READY)
 	$(BIN)/jaxmem probe frozen-conv --host-memory 3GiB
@@ -63,5 +63,5 @@ validate-gpu: .venvs/cuda/.ready
 examples: .venvs/cuda/.ready
 	.venvs/cuda/bin/python -m benchmarks.examples
 
-bench-accuracy bench-speed bench-watch bench-chunked: $(READY)
+bench-accuracy bench-speed bench-watch bench-chunked bench-encoder: $(READY)
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)

@@ -19,16 +19,15 @@ def main():
     case = json.loads(sys.argv[1])
     choices = Choices(case["settings"], case["env_args"], trainer=case["trainer"])
     built = build(load(parse_target(case["job"]), choices), choices)
-    started, curve, speeds = time.monotonic(), [], []
+    started, curve = time.monotonic(), []
 
     def progress(step, metrics):
         reward = round(float(metrics["eval/episode_reward"]), 2)
         curve.append([int(step), reward, round(time.monotonic() - started, 2)])
-        speeds.append(float(metrics.get("training/sps", 0)))
 
     built.train(environment=built.env, **{**built.settings, "progress_fn": progress})
     peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-    print(json.dumps({"peak": peak, "curve": curve, "steps_per_second": max(speeds)}))
+    print(json.dumps({"peak": peak, "curve": curve}))
 
 
 if __name__ == "__main__":

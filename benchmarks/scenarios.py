@@ -18,12 +18,9 @@ def report(results):
         rows = []
         for case in (case for case in CASES if case.job == scenario):
             found = results[case.name]
-            (before, _, earlier), (steps, reward, later) = found["curve"][-2:]
-            speed = found["steps_per_second"] or (steps - before) / (later - earlier)
+            steps, reward, _ = found["curve"][-1]
             codes = ", ".join(f"`{code}`" for code in found["findings"]) or "none"
-            rows.append(
-                [case.name, mib(found["formula"]), mib(found["peak"]), f"{speed:,.0f}", codes]
-            )
+            rows.append([case.name, mib(found["formula"]), mib(found["peak"]), codes])
             if case.is_full_length:
                 name = f"{case.name.replace(', ', '-')}.csv"
                 lines = [
@@ -45,7 +42,6 @@ def report(results):
             "case",
             "training plan, MiB",
             "measured peak, MiB",
-            "steps/s",
             "findings of `check`",
         ]
         marked = rf"(<!-- {scenario} -->\n).*?(<!-- end -->)"

@@ -49,7 +49,7 @@ def train(watched):
 
 
 def main():
-    pairs = [(train(False), train(True)) for _ in range(4)]
+    pairs = [(train(False), train(True)) for _ in range(3)]
     bare, watched = (
         [statistics.median(c) for c in zip(*side, strict=True)] for side in zip(*pairs, strict=True)
     )
@@ -67,7 +67,7 @@ def main():
         "watch",
         "The cost of watching",
         "make bench-watch",
-        "A jitted loop of 20,000 steps, bare and under `jaxmem run`, in turns; medians of 4.",
+        "A jitted loop of 20,000 steps, bare and under `jaxmem run`, in turns; medians of 3.",
         table(
             ["", "bare", "watched", "change"],
             [
