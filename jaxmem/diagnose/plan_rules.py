@@ -13,6 +13,7 @@ from ..core.program import Buffer, Program
 from ..core.sizes import KIB, MIB, format_size
 from ..job.trainers import replay_size
 from ..machine.allocator import OLD_FRACTION
+from ..sizing.verdict import is_squeezed
 
 NOTABLE = 64 * MIB
 # Every job has a rollout, contacts and an evaluator; they are findings only when they dominate.
@@ -264,10 +265,10 @@ def compile_peak(job: Subject) -> Iterator[Diagnosis]:
 
 def outside_pool(job: Subject) -> Iterator[Diagnosis]:
     card, outside = job.budget.device, job.estimate.outside_pool
-    if card is None or outside is None or card.free is None or not card.preallocated:
+    if card is None or outside is None or card.free is None:
         return
     left = card.free - card.preallocated
-    if outside.bytes > left:
+    if is_squeezed(job.estimate, job.budget):
         message = (
             f"XLA's pool would take {format_size(card.preallocated)} at the start and leave"
             f" {format_size(max(left, 0))}, where CUDA and the constants need about"
