@@ -49,7 +49,8 @@ def headline(record: Record) -> Headline:
             tone,
         )
     if record.safe:
-        how = "Verified by a trial: peak" if record.safe.verified else "Planned, not run: peak"
+        tried = "Verified by a trial. The larger of estimate and measurement is"
+        how = tried if record.safe.verified else "Planned, not run: peak"
         return Headline(f"Safe: {spell(record.safe.changes)}", f"{how} {reason}.", "good")
     if record.verdict == "fits":
         return Headline("Fits", reason, "good")
