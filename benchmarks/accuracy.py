@@ -1,24 +1,69 @@
 """Estimates and verdicts against the peak RSS of the plain trainer.
 
 Each measurement is kept in `build/accuracy/` as it is made, so an interrupted run goes on where it
-stopped. Delete that folder to measure afresh. Arguments narrow the run: `truth`, or case numbers.
+stopped. Delete that folder to measure afresh. Case numbers as arguments narrow the run.
 """
 
 import json
 import re
 import statistics
 import sys
-from dataclasses import replace
+import tempfile
+from dataclasses import asdict, dataclass, replace
 
 from jaxmem.core.budget import Limit
-from jaxmem.sizing.verdict import by_estimate, by_trial
+from jaxmem.core.estimate import Estimate
+from jaxmem.record.model import Record, Run, parse
+from jaxmem.sizing import verdict
 
 from . import scenarios
-from .cases import CASES
+from .cases import CASES, Case
 from .harness import ROOT, jaxmem, mib, plain, table, write
 
 KEPT = ROOT / "build" / "accuracy"
 BELOW, ABOVE = (0.7, 0.9, 0.95, 0.98), (1.2, 1.5)
+MARGINS = (0.1, 0.0)
+
+
+@dataclass
+class Result:
+    case: Case
+    runs: list[dict]  # of the plain trainer
+    record: Record  # of `check`, with room to spare
+    trial: Run | None = None
+
+    @property
+    def point(self) -> Estimate:
+        return self.record.point
+
+    @property
+    def peaks(self):
+        return [run["peak"] for run in self.runs]
+
+    @property
+    def peak(self):
+        return statistics.mean(self.peaks)
+
+    @property
+    def formula(self):
+        epochs = [program for program in self.point.programs if program.role == "epoch"]
+        return (epochs or [self.point.largest])[0].plan.bytes
+
+    def error(self, figure=None):
+        return (self.point.host.bytes if figure is None else figure) / self.peak - 1
+
+    def budget(self, share, margin=MARGINS[0]):
+        limit = Limit(int(share * max(self.peaks)), "")
+        return replace(self.record.budget, host=limit, margin=margin)
+
+    def check(self, budget):
+        early = verdict.by_estimate(self.point, budget)
+        return early or verdict.by_trial(self.point, budget, self.trial)
+
+    def probe(self, budget):
+        """Whether a probe would take this size. With no trial at hand, one is assumed to agree."""
+        fits = verdict.load(self.point, budget, budget.margin, self.trial) <= 1
+        return "fits" if fits else "too-large"
 
 
 def kept(case, kind, measure):
@@ -30,82 +75,94 @@ def kept(case, kind, measure):
     return json.loads(path.read_text())
 
 
-def judge(case, peak):
-    """The estimate, and the verdict at each budget. One trial serves all that ask for one."""
-    done = jaxmem("check", *case.words, "--host-memory", int(max(ABOVE) * peak), "--no-cache")
-    point, trials, verdicts = done.record.point, done.record.trials, {}
-    for share in sorted(BELOW + ABOVE, reverse=True):
-        budget = replace(done.record.budget, host=Limit(int(share * peak), ""))
-        verdicts[share] = by_estimate(point, budget)
-        if verdicts[share] is None:
-            trials = (
-                trials
-                or jaxmem("check", *case.words, "--host-memory", budget.host.bytes).record.trials
-            )
-            verdicts[share] = by_trial(point, budget, trials[0])
-    epoch = [program for program in point.programs if program.role == "epoch"] or [point.largest]
-    return {
-        "estimate": point.host.bytes,
-        "terms": point.host.terms,
-        "formula": epoch[0].plan.bytes,
-        "unseen": point.unseen,
-        "findings": [finding.code for finding in done.record.findings],
-        "verdicts": verdicts,
-    }
+def measure(case, folder):
+    def record_of(kind, *words):
+        def run():
+            return asdict(jaxmem(*words, *case.words, folder=folder).record)
+
+        return parse(Record, kept(case, kind, run))
+
+    runs = [kept(case, kind, lambda: plain(case)) for kind in ("truth", "truth-2")]
+    roomy = int(max(ABOVE) * max(run["peak"] for run in runs))
+    result = Result(case, runs, record_of("check", "check", "--host-memory", roomy))
+    budgets = [result.budget(share, margin) for share in BELOW + ABOVE for margin in MARGINS]
+    if any(verdict.by_estimate(result.point, budget) is None for budget in budgets):
+        # One trial serves every budget. So wide a margin asks for it, and does not stop it.
+        trials = result.record.trials
+        words = ("check", "--host-memory", roomy, "--margin", "90%")
+        (result.trial,) = trials or record_of("trial", *words).trials
+    return result
 
 
 def main():
-    numbers = [int(word) for word in sys.argv[1:] if word.isdigit()]
-    results = {}
-    for case in [CASES[number] for number in numbers] or CASES:
-        truth = kept(case, "truth", lambda case=case: plain(case))
-        if "truth" not in sys.argv:
-            found = kept(case, "jaxmem", lambda case=case, truth=truth: judge(case, truth["peak"]))
-            results[case.name] = {**truth, **found}
+    results = []
+    for case in [CASES[int(number)] for number in sys.argv[1:]] or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(measure(case, folder))
     if len(results) == len(CASES):
         report(results)
         scenarios.report(results)
 
 
-def report(results):
-    def error(result, figure="estimate"):
-        return result[figure] / result["peak"] - 1
-
-    def rows(in_callbacks):
-        return [
-            [
-                case.name,
-                mib(r["peak"]),
-                mib(r["estimate"]),
-                f"{error(r):+.1%}",
-                mib(r["formula"]),
-                f"{error(r, 'formula'):+.0%}",
-            ]
-            for case in CASES
-            if case.in_callbacks == in_callbacks and (r := results[case.name])
+def cases_table(results):
+    columns = ["case", "true peaks, MiB", "estimate", "error", "usual formula", "its error"]
+    rows = [
+        [
+            r.case.name,
+            " and ".join(map(mib, r.peaks)),
+            mib(r.point.host.bytes),
+            f"{r.error():+.1%}",
+            mib(r.formula),
+            f"{r.error(r.formula):+.0%}",
         ]
+        for r in results
+    ]
+    return table(columns, rows)
 
-    planned = [results[case.name] for case in CASES if not case.in_callbacks]
-    errors, usual = ([abs(error(r, figure)) for r in planned] for figure in ("estimate", "formula"))
-    verdicts = [
-        (name, float(s), v) for name, r in results.items() for s, v in r["verdicts"].items()
-    ]
-    under, over = ([v for v in verdicts if (v[1] > 1) == side] for side in (False, True))
-    false_fits = [f"{name} at {share:.0%}" for name, share, verdict in under if verdict == "fits"]
-    refusals = [f"{name} at {share:.0%}" for name, share, verdict in over if verdict != "fits"]
-    flagged = [
-        f"{c.name}: {', '.join(results[c.name]['unseen']) or 'NOTHING'}"
-        for c in CASES
-        if c.in_callbacks
-    ]
-    columns = ["case", "true peak, MiB", "estimate", "error", "usual formula", "its error"]
+
+def verdicts_table(results):
+    rows = []
+    for command in (Result.check, Result.probe):
+        for margin in MARGINS:
+            row = [f"`{command.__name__} --margin {margin:.0%}`"]
+            for shares in (BELOW, ABOVE):
+                wrong = [
+                    f"; {r.case.name} at {share:.0%}"
+                    for r in results
+                    for share in shares
+                    if (command(r, r.budget(share, margin)) == "fits") != (share > 1)
+                ]
+                row.append(f"{len(wrong)} of {len(results) * len(shares)}{''.join(wrong)}")
+            rows.append(row)
+    return table(["rule", 'false "fits"', 'false "too large" or "unknown"'], rows)
+
+
+def spread(results):
+    def gap(result):
+        return max(result.peaks) - min(result.peaks)
+
+    shares = [gap(r) / r.peak for r in results]
+    covered = sum(gap(r) <= verdict.uses(r.point, r.record.budget)[0].noise for r in results)
+    return (
+        f"The two runs of a case differ by {statistics.median(shares):.1%} in the median, and by"
+        f" {max(shares):.1%} at worst, which no estimate can follow. The allowance that jaxmem"
+        f" makes for this covers the difference in {covered} of {len(results)} cases."
+    )
+
+
+def report(results):
+    planned = [r for r in results if not r.case.in_callbacks]
+    apart = [r for r in results if r.case.in_callbacks]
+    errors = [abs(r.error()) for r in planned]
+    usual = [abs(r.error(r.formula)) for r in planned]
+    flagged = [f"{r.case.name}: {', '.join(r.point.unseen) or 'NOTHING'}" for r in apart]
     write(
         "accuracy",
         "Accuracy",
         "make bench-accuracy",
-        "The truth is `VmHWM` of one run of the plain trainer. The estimate is the rehearsal's, with"
-        " no trial. The usual formula is the training program's `memory_analysis()` alone. The cases"
-        " are in `benchmarks/cases.py`. RSS varies by a percent or more between identical runs.",
+        "The truth is `VmHWM` of the plain trainer, the mean of two runs. The estimate is one"
+        " rehearsal's, with no trial. The usual formula is the training program's"
+        " `memory_analysis()` alone. The cases are in `benchmarks/cases.py`.",
         table(
             [f"{len(planned)} cases", "median error", "worst error"],
             [
@@ -114,17 +171,17 @@ def report(results):
                 ["target", "3%", "10%"],
             ],
         ),
-        table(columns, rows(False)),
+        spread(results),
+        cases_table(planned),
         "## Memory in callbacks",
-        f"No plan covers these, so `check` runs a trial. What jaxmem named as unseen: {'; '.join(flagged)}.",
-        table(columns, rows(True)),
+        "No plan covers these, so `check` runs a trial. What jaxmem named as unseen:"
+        f" {'; '.join(flagged)}.",
+        cases_table(apart),
         "## Verdicts",
-        f"Budgets are {', '.join(f'{s:.0%}' for s in BELOW + ABOVE)} of each true peak, with the default"
-        " margin. `check`'s rule is applied to the estimate; where it asks for a trial, one real"
-        " trial is run and held against each budget. `probe` accepts only what this rule"
-        " accepts and a trial then confirms.",
-        f'- False "fits": {len(false_fits)} of {len(under)}. {"; ".join(false_fits)}'.strip()
-        + f'\n- False "too large" or "unknown": {len(refusals)} of {len(over)}. {"; ".join(refusals)}'.rstrip(),
+        f"Budgets are {', '.join(f'{s:.0%}' for s in BELOW + ABOVE)} of each case's higher peak."
+        " Each command's own rule is applied, at the case's own size, to its estimate and, where"
+        " a budget asks for one, to one real trial.",
+        verdicts_table(results),
     )
 
 

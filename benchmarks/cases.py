@@ -51,6 +51,7 @@ CASES = [
     Case("frozen-mlp, 32768 envs", "frozen-mlp", {**SHORT, "num_envs": 32768, "batch_size": 2048, "num_updates_per_batch": 1}),
     Case("frozen-conv", "frozen-conv"),
     Case("frozen-conv, 256 envs", "frozen-conv", {**SMALL, "num_envs": 256, "unroll_length": 2, "num_timesteps": 8192}),
+    Case("frozen-conv, 4096 envs", "frozen-conv", {**SMALL, "num_envs": 4096, "batch_size": 1024, "unroll_length": 2}),
     Case("frozen-conv, 9216 envs", "frozen-conv", {**SMALL, "num_envs": 9216, "batch_size": 2304, "unroll_length": 2}),
     Case("snapshots, compiled-once", "snapshots"),
     Case("snapshots, rebuilt", "snapshots", {"num_timesteps": 102_400, "num_evals": 6}, {"variant": "rebuilt"}, in_callbacks=True),
@@ -76,8 +77,11 @@ CASES = [
     Case("wide observations, 2048 envs", TOY, {**TOY_SHORT, "num_envs": 2048}, {"obs": 8192}),
     Case("wide observations, 1024 envs", TOY, {**TOY_SHORT, "num_envs": 1024}, {"obs": 8192}),
     Case("16 envs, 2048 eval envs", TOY, {**TOY_SHORT, "num_envs": 16, "num_eval_envs": 2048}, {"state_kib": 256}),
-    Case("closed-over table, 400 MiB", TOY, TOY_SHORT, {"table_mib": 400}),
-    Case("frozen MLP, 96 MiB", "benchmarks.jobs:wide_mlp", {"num_timesteps": 2048, "num_evals": 3}),
+    *(Case(f"closed-over table, {size} MiB", TOY, TOY_SHORT, {"table_mib": size}) for size in (100, 400)),
+    *(
+        Case(f"frozen MLP, {16 * layers} MiB", "benchmarks.jobs:wide_mlp", {"num_timesteps": 2048, "num_evals": 3}, {"layers": layers})
+        for layers in (6, 24)
+    ),
     Case("weakly typed state, 512 MiB", TOY, {**TOY_SHORT, "num_envs": 2048}, {"state_kib": 256, "weak": True}),
     Case("a callback that keeps trajectories", "benchmarks.jobs:hoarder", {"num_timesteps": 163_840, "num_evals": 11}, in_callbacks=True),
 ]  # fmt: skip

@@ -31,24 +31,27 @@ class Done:
 
 
 @contextlib.contextmanager
-def scratch(**environ):
-    """Arguments for `subprocess` that keep a job's own writes out of the checkout."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield {"cwd": folder, "env": {**os.environ, "PYTHONPATH": str(ROOT), **environ}}
+def scratch(folder=None, **environ):
+    """Arguments for `subprocess` that keep a job's writes and cache in `folder`, or a new one."""
+    with contextlib.nullcontext(folder) if folder else tempfile.TemporaryDirectory() as cwd:
+        own = {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(cwd)}
+        yield {"cwd": cwd, "env": {**os.environ, **own, **environ}}
 
 
-def jaxmem(command, *words, **environ):
-    with scratch(**environ) as where:
+def jaxmem(command, *words, folder=None, **environ):
+    with scratch(folder, **environ) as where:
         started = time.monotonic()
         argv = [*JAXMEM, command, "--json", *map(str, words)]
         done = subprocess.run(argv, capture_output=True, text=True, **where)
         seconds = time.monotonic() - started
-        if done.returncode not in (0, 3):
+        if done.returncode not in (0, 3, 4):
             raise RuntimeError(
                 f"{argv} gave {done.returncode}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
             )
         printed = json.loads(done.stdout)
         record = open_record(Path(where["cwd"], printed["record"])).record
+    if any(run.outcome in ("error", "killed", "timeout") for run in record.runs):
+        raise RuntimeError(f"{argv}: {record.reason}")
     return Done(done.returncode, printed, record, seconds)
 
 

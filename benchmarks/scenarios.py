@@ -4,7 +4,6 @@ import re
 
 from jaxmem.scenarios import SCENARIOS
 
-from .cases import CASES
 from .harness import ROOT, hardware, mib, table
 
 REWARDS = ROOT / "reports" / "rewards"
@@ -16,11 +15,11 @@ def report(results):
     manual, learnt = MANUAL.read_text(), []
     for scenario in SCENARIOS:
         rows = []
-        for case in (case for case in CASES if case.job == scenario):
-            found = results[case.name]
+        for result in (result for result in results if result.case.job == scenario):
+            case, found = result.case, result.runs[-1]
             steps, reward, _ = found["curve"][-1]
-            codes = ", ".join(f"`{code}`" for code in found["findings"]) or "none"
-            rows.append([case.name, mib(found["formula"]), mib(found["peak"]), codes])
+            codes = ", ".join(f"`{finding.code}`" for finding in result.record.findings) or "none"
+            rows.append([case.name, mib(result.formula), mib(result.peak), codes])
             if case.is_full_length:
                 name = f"{case.name.replace(', ', '-')}.csv"
                 lines = [

@@ -9,6 +9,7 @@ from helpers import JOBS, PYTHON, TOY, line_of, plain_peak
 
 import jaxmem
 from jaxmem.core.sizes import GIB, MIB, TIB
+from jaxmem.machine.versions import installed, number
 
 pytestmark = pytest.mark.jax
 SCRIPT = ["--", PYTHON, JOBS / "brax_script.py"]
@@ -68,6 +69,10 @@ def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
     assert again.opened.record.point.cached
     peaks = [result.json["points"][0]["host_peak_bytes"] for result in (first, again)]
     assert peaks[1] == pytest.approx(peaks[0], rel=0.02)
+    # The same programs, but Brax would compile them twice.
+    longer = cli(words, [TOY], "--set num_evals=3 --set num_timesteps=200000").opened.record.point
+    assert longer.plan_bytes == first.json["points"][0]["plan_bytes"]
+    assert longer.cached == (number(installed(), "jax") < (0, 8))
 
 
 def test_a_rollout_is_not_cured_by_fewer_envs(cli):

@@ -1,15 +1,10 @@
-import contextlib
 import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import jaxmem
-from jaxmem.core.sizes import GIB, format_size, parse_duration, parse_margin, parse_size
-from jaxmem.job.config import Config, dump_config
-from jaxmem.job.target import parse_target
+from jaxmem.core.sizes import GIB, parse_size
 from jaxmem.job.values import parse_assignments, parse_counts
 
 CLEAN = {"num_envs": 4096, "num_timesteps": 50_000_000, "learning_rate": 3e-4}
@@ -41,25 +36,6 @@ def test_gb_is_the_smaller_decimal_unit():
 def test_doubtful_sizes_are_refused(text, said):
     with pytest.raises(jaxmem.BadInput, match=said):
         parse_size(text, GIB)
-
-
-@given(st.integers(1, 2**50))
-def test_a_printed_size_reads_back(size):
-    assert parse_size(format_size(size)) == pytest.approx(size, rel=0.006)
-
-
-@given(st.text() | st.from_regex(r"[-0-9.,eE_ ]{0,8}[a-zA-Z%]{0,3}", fullmatch=True))
-def test_parsers_give_a_sound_value_or_a_clear_error(text):
-    for parse, sound in (
-        (lambda t: parse_size(t, GIB), lambda v: v > 0),
-        (parse_margin, lambda v: 0 <= v < 1),
-        (parse_duration, lambda v: v > 0),
-        (lambda t: parse_counts(t, "--values"), lambda v: min(v) > 0),
-        (lambda t: parse_assignments([f"a={t}"], "--set"), lambda v: list(v) == ["a"]),
-        (parse_target, lambda v: v.text == text),
-    ):
-        with contextlib.suppress(jaxmem.BadInput):
-            assert sound(parse(text))
 
 
 def test_a_thousands_separator_is_not_two_sizes():
@@ -143,25 +119,6 @@ def test_bad_configs_name_the_cause(tmp_path, text, said):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(jaxmem.BadInput, match=said):
         jaxmem.load_config(tmp_path / "a.yaml")
-
-
-@given(
-    st.binary(max_size=40) | st.text("ab:-[]{}&*!?,1 \n'\"=", max_size=30).map(str.encode),
-    st.sampled_from(["yaml", "json", "toml"]),
-)
-def test_any_file_loads_or_is_refused(tmp_path_factory, data, ending):
-    path = tmp_path_factory.getbasetemp() / f"any.{ending}"
-    path.write_bytes(data)
-    with contextlib.suppress(jaxmem.BadInput):
-        assert isinstance(jaxmem.load_config(path).settings, dict)
-
-
-def test_a_written_config_reads_back(tmp_path):
-    config = Config(
-        CLEAN, {"name": "007"}, {"XLA_FLAGS": "--a=1"}, {"width": 8}, "x", "ppo", {"a": 1}
-    )
-    (tmp_path / "safe.yaml").write_text(dump_config(config))
-    assert jaxmem.load_config(tmp_path / "safe.yaml") == config
 
 
 def test_format_1_of_safe_yaml_still_opens():

@@ -15,7 +15,7 @@ from jaxmem.diagnose.run_rules import diagnose_run
 from jaxmem.record.model import Run
 from jaxmem.record.timeline import Sample, Timeline
 from jaxmem.sizing import verdict
-from jaxmem.sizing.model import estimate_process
+from jaxmem.sizing.model import estimate_process, fit_line
 from jaxmem.supervise.gatekeeper import demands
 from jaxmem.supervise.watchdog import Reading, Watchdog
 
@@ -49,6 +49,18 @@ def test_the_verdict_by_trial(peak, expected):
     assert verdict.by_trial(estimate(3.7), budget(), trial) == expected
 
 
+def test_no_margin_is_thinner_than_what_identical_runs_differ_by():
+    steady, restless = estimate(3.75), estimate(3.75, idle_heap=2 * GIB)
+    trial = Run("t", "trial", outcome="ok", host_peak=3 * GIB)
+    assert [verdict.by_estimate(e, budget(margin=0)) for e in (steady, restless)] == ["fits", None]
+    assert verdict.by_trial(restless, budget(), trial) == "unknown"
+    assert verdict.load(steady, budget(), 0, trial) < 1 < verdict.load(restless, budget(), 0, trial)
+
+
+def test_the_cost_of_a_unit_is_not_taken_between_close_neighbours():
+    assert fit_line([(64, 1064), (467, 1490), (482, 1482)]) == (1000, 1)
+
+
 def test_the_larger_of_estimate_and_measurement_counts():
     trial = Run("t", "trial", host_peak=2 * GIB, host_shortfall=GIB)
     assert verdict.tightest(estimate(1), budget(), trial).needed == 3 * GIB
@@ -56,7 +68,7 @@ def test_the_larger_of_estimate_and_measurement_counts():
 
 
 def test_what_a_callback_keeps_is_scaled_to_the_whole_run():
-    assert verdict.callback_shortfall({"fn": [900, 10, 10]}, 103) == 1000
+    assert verdict.callback_shortfall({"fn": [900, 10, 10]}, 100) == 1000
 
 
 def rehearsal(**more):

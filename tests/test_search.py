@@ -15,14 +15,14 @@ STARTS = st.integers(1, 10_000)
 
 
 class Simulated:
-    def __init__(self, planned, real=None, base=0.0):
-        self.planned, self.real, self.base = planned, real or planned, base
+    def __init__(self, planned, real=None, base=0.0, noise=0.0):
+        self.planned, self.real, self.base, self.noise = planned, real or planned, base, noise
         self.estimates, self.trials = {}, {}
 
     def estimate(self, value):
         assert value not in self.estimates
         self.estimates[value] = self.planned(value)
-        return Load(self.estimates[value], self.base)
+        return Load(self.estimates[value], self.base, self.noise)
 
     def trial(self, value):
         assert value not in self.trials
@@ -87,6 +87,14 @@ def test_a_trial_corrects_low_estimates(base, ceiling, error):
     assert len(job.trials) <= 2
 
 
+@given(st.floats(0.05, 0.5), st.integers(2000, 200_000), st.floats(0, 0.012))
+def test_known_noise_costs_no_second_trial(base, ceiling, noise):
+    planned = affine(base, ceiling)
+    job = Simulated(planned, lambda value: planned(value) + 0.9 * noise, base, noise)
+    assert job.search(range(1, 2**30), ceiling // 8) >= 0.97 * ceiling
+    assert len(job.trials) == 1
+
+
 def test_a_bump_is_looked_past():
     loads = {128: 0.5, 256: 0.7, 320: 1.1, 384: 0.9, 1024: 2.0}
     assert Simulated(loads.get, base=0.3).search(list(loads), 128) == 384
@@ -127,6 +135,20 @@ def test_every_value_offered_for_ppo_is_legal(size, minibatches, devices, name, 
 def test_the_preset_admits_every_power_of_two_up_to_8192():
     ppo = TRAINERS["ppo"]
     assert ppo.legal("num_envs", ppo.preset, 1) == [2**n for n in range(14)]
+
+
+@pytest.mark.parametrize(
+    ("evals", "resets", "epochs", "left"),
+    [(0, 0, 1, 0), (1, 0, 1, 0), (2, 1, 1, 0), (1, 10, 2, 0), (3, 0, 2, 0), (10, 10, 2, 7)],
+)
+def test_a_ppo_trial_has_two_epochs_unless_the_job_has_one(evals, resets, epochs, left):
+    ppo = TRAINERS["ppo"]
+    job = {**ppo.preset, "action_repeat": 1, "num_evals": evals, "num_resets_per_eval": resets}
+    trial = {**job, **ppo.shorten(job)}
+    assert max(trial["num_evals"] - 1, 1) * max(trial["num_resets_per_eval"], 1) == epochs
+    assert trial["num_timesteps"] == epochs * 2 * 256 * 32 * 5
+    assert bool(trial["num_resets_per_eval"]) == bool(resets)
+    assert ppo.callbacks_left(job) == left
 
 
 def test_a_sac_trial_keeps_the_full_runs_buffer():

@@ -39,6 +39,7 @@ class Estimate:
     embeds_constants: bool = True
     process_start: int = 0  # RSS before the first compilation
     running_peak: int = 0  # the host's highest point outside compilation
+    idle_heap: int = 0  # freed by the compiler and kept by malloc; it differs from run to run
 
     @property
     def largest(self) -> Program | None:

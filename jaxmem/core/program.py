@@ -87,6 +87,7 @@ class Rehearsal:
     base: int  # RSS with every program compiled and kept
     startup_peak: int  # high-water mark of imports, building the env and tracing
     start: int = 0  # RSS before the first compilation
+    idle_heap: int = 0  # the part of the base that malloc holds and nothing uses
     held: int = 0  # arrays that exist before training, such as frozen weights
     embeds_constants: bool = True
     cached: bool = False

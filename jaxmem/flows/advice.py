@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..core.errors import BadInput
 from ..core.estimate import Estimate, spell
 from ..core.finding import Finding
-from ..core.sizes import format_size
+from ..core.sizes import MIB, format_size
 from ..diagnose.plan_rules import Diagnosis, Subject, diagnose_plans
 from ..diagnose.run_rules import diagnose_run
 from ..machine.versions import clashes
@@ -37,9 +37,11 @@ def advise_on_plans(sizer: Sizer, point: Point) -> None:
 def advise_on_run(session: Session, run: Run) -> None:
     timeline, budget = session.timelines[run.name], session.placement.budget
     add_findings(session, diagnose_run(run, timeline, budget, session.host.max_mappings()))
-    if run.host_shortfall and (kept := verdict.callback_shortfall(run.callback_growth, 4)) > 2**20:
-        name = max(run.callback_growth, key=lambda n: run.callback_growth[n][-1])
-        message = f"{name} kept {format_size(run.callback_growth[name][-1])} in its last call."
+    # A callback's first calls compile, which is no leak.
+    last = {name: seen[-1] for name, seen in run.callback_growth.items() if len(seen) > 2}
+    if run.host_shortfall and (kept := sum(last.values())) > MIB:
+        name = max(last, key=lambda name: last[name])
+        message = f"{name} kept {format_size(last[name])} in its last call."
         fix = "Jit once, outside the callback, and keep no trajectories in memory."
         add_findings(
             session, [Finding("steady-growth", message, max(kept, run.host_shortfall), None, fix)]

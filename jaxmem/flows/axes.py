@@ -104,7 +104,7 @@ def job_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
 def find_largest(sizer: Sizer, axis: Axis, before_trial: Callable[[int], None] | None) -> Found:
     """By estimates alone, if there is no `before_trial`."""
     placement = sizer.session.placement  # its budget can be corrected by the job's allocator
-    allowed = 1 - placement.budget.margin
+    margin = placement.budget.margin
 
     def estimate(value: int) -> Load:
         found = sizer.estimate(axis.point(value))
@@ -112,12 +112,10 @@ def find_largest(sizer: Sizer, axis: Axis, before_trial: Callable[[int], None] |
         if found.at_least and use.share <= 1.05:  # stopped at the limit: how far over is unknown
             return Load(math.inf, math.inf if not found.programs else 0)
         # Of the accounts, the one that growth would fill first guides the first guess.
-        use = (
-            use
-            if use.share > allowed
-            else min(verdict.uses(found, placement.budget), key=_growth_left)
-        )
-        return Load(use.share / allowed, use.fixed / use.limit / allowed)
+        uses = verdict.uses(found, placement.budget)
+        over = [use for use in uses if use.needed > use.allowed(margin)]
+        use = max(over, key=lambda use: use.share) if over else min(uses, key=_growth_left)
+        return Load(*(size / use.allowed(margin) for size in (use.needed, use.fixed, use.noise)))
 
     def trial(value: int) -> float | None:
         if before_trial is None:
@@ -128,10 +126,7 @@ def find_largest(sizer: Sizer, axis: Axis, before_trial: Callable[[int], None] |
             return None
         if run.outcome != "ok":
             return math.inf
-        return (
-            verdict.tightest(sizer.estimate(axis.point(value)), placement.budget, run).share
-            / allowed
-        )
+        return verdict.load(sizer.estimate(axis.point(value)), placement.budget, margin, run)
 
     return search(axis.values, axis.start, estimate, trial)
 

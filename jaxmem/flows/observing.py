@@ -89,6 +89,7 @@ def estimate_from(
             terms["measured beyond any plan"] = run.host_peak - run.host_promised
             host.basis = "measured"
     estimate = Estimate(settings, host, run.programs, env_args, at_least=run.outcome != "ok")
+    estimate.idle_heap = run.idle_heap
     if card and run.platform not in (None, "cpu"):
         estimate.card = card
         if run.pool_peak is None and run.pool_promised is None:  # an allocator without statistics

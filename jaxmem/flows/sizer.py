@@ -7,6 +7,7 @@ from typing import Any
 from ..core.errors import BadInput, CannotTell
 from ..core.estimate import Estimate, spell
 from ..core.outcome import OUT_OF_MEMORY
+from ..core.program import Rehearsal
 from ..core.sizes import format_size
 from ..job.target import Target
 from ..job.trainers import Trainer, trainer_named
@@ -14,7 +15,7 @@ from ..machine import nvml
 from ..record.messages import Choices, Description, Request
 from ..record.model import Run
 from ..sizing import verdict
-from ..sizing.model import estimate_process
+from ..sizing.model import estimate_process, with_heap_of
 from ..supervise.events import NOT_APPLICABLE
 from ..supervise.watch import Watch
 from .observing import Patience, estimate_from
@@ -47,6 +48,7 @@ class Sizer:
         self._planner: Watch | None = None
         self._planner_for = ""
         self._given: dict[str, dict[str, Any]] = {}  # a placeholder changes the job's own settings
+        self._first: dict[str, Rehearsal] = {}  # of each process that the job can become
         self._estimates: dict[str, Estimate] = {}
         self._trials: dict[str, Run] = {}
 
@@ -147,7 +149,7 @@ class Sizer:
             raise CannotTell(
                 "The job left before its trainer returned, so the trial shows nothing."
             )
-        estimate, calls = self.estimate(point), self.rules.callback_count(self.all_settings(point))
+        estimate, calls = self.estimate(point), self.rules.callbacks_left(self.all_settings(point))
         shortfall = verdict.plan_shortfall(estimate.programs, run.programs)
         run.host_shortfall = verdict.callback_shortfall(run.callback_growth, calls)
         if estimate.card:
@@ -201,7 +203,8 @@ class Sizer:
         session.activity = f"planning {spell(point.changes)}".strip()
         answers = watch.seen.answers
         count = len(answers)
-        watch.seen.trainer_peer.send(Request(point.settings))
+        first = self._first.get(self._planner_for)
+        watch.seen.trainer_peer.send(Request(point.settings, for_heap=first is None))
         watch.until(lambda: len(answers) > count)
         if len(answers) == count:
             if count and watch.alarm:  # earlier sizes have left heap behind; ask a fresh child
@@ -224,6 +227,9 @@ class Sizer:
             )
             self._trials[point.key] = run = self._observe(watch, point)
             return estimate_from(run, run.settings, run.env_args, self._card)
+        if first:
+            rehearsal = with_heap_of(first, rehearsal)
+        self._first.setdefault(self._planner_for, rehearsal)
         present = session.placement.card is None
         estimate = estimate_process(
             rehearsal, self.settings(point), self._env_args(point), self._card, present

@@ -47,7 +47,7 @@ class Config:
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a YAML, JSON or TOML file. It never runs code, and leaves `os.environ` alone."""
     try:
-        with open(Path(path).expanduser(), "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise BadInput(f"it is larger than {MAX_BYTES // 1024} KiB")

@@ -1,5 +1,6 @@
 """What the JOB on a command line names."""
 
+import os
 import re
 import shlex
 import shutil
@@ -41,13 +42,16 @@ class Target:
         return re.sub(r"[^\w]+", "-", stem).strip("-")[:40] or "job"
 
     def filled(self, name: str, value: int) -> "Target":
-        argv = [word.replace(f"{{{name}}}", str(value)) for word in self.argv]
+        def fill(match: re.Match[str]) -> str:
+            return str(value) if match[1] == name else match[0]
+
+        argv = [_PLACEHOLDER.sub(fill, word) for word in self.argv]
         return Target("command", shlex.join(argv), argv=argv)
 
 
 def command_target(argv: list[str]) -> Target:
     if not shutil.which(argv[0]):
-        if Path(argv[0]).is_file():
+        if os.path.isfile(argv[0]):
             raise BadInput(f"{argv[0]!r} is not executable. Did you mean `-- python {argv[0]}`?")
         raise BadInput(f"Command not found: {argv[0]!r}.")
     script = argv[1] if len(argv) > 1 and Path(argv[0]).name.startswith("python") else ""
@@ -81,7 +85,9 @@ def parse_target(text: str) -> Target:
 
 
 def _require_file(name: str) -> None:
-    path = Path(name).expanduser()
-    if not path.is_file():
-        beside = [file.name for file in path.parent.glob("*.py")] if path.parent.is_dir() else []
+    # Unlike pathlib, os.path does not raise for an unknown ~user or a name that is too long.
+    path = Path(os.path.expanduser(name) if name.isprintable() else name)
+    if not os.path.isfile(path):
+        folder = path.parent
+        beside = [file.name for file in folder.glob("*.py")] if os.path.isdir(folder) else []
         raise unknown("file", name, beside) if beside else BadInput(f"No such file: {name!r}.")

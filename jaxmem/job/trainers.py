@@ -9,6 +9,8 @@ from ..core.errors import BadInput, unknown
 
 Settings = Mapping[str, Any]
 LARGEST = 2**30
+# Two epochs. A job that has only one gets only one, since the second is compiled anew.
+_TRIAL_EVALS = 3
 
 
 class Trainer:
@@ -46,8 +48,9 @@ class Trainer:
         """The changes that make a trial of the job; None if it has to run unshortened."""
         return None
 
-    def callback_count(self, settings: Settings) -> int:
-        return max(settings.get("num_evals", 1), 2)
+    def callbacks_left(self, settings: Settings) -> int:
+        """How many more times the whole job calls each callback than its trial does."""
+        return max(settings.get("num_evals", 1) - _TRIAL_EVALS, 0)
 
     def _illegal_envs(self, settings: Settings, devices: int, why: str) -> BadInput:
         asked = settings["num_envs"]
@@ -148,13 +151,12 @@ class Ppo(BraxTrainer):
         resets, evals = settings.get("num_resets_per_eval", 0), settings.get("num_evals", 1)
         epochs = max(evals - 1, 1) * max(resets, 1)
         steps = min(2, math.ceil(settings["num_timesteps"] / (epochs * step)))
-        short: dict[str, Any] = {"num_timesteps": 2 * steps * step, "num_evals": 3}
+        short = {"num_timesteps": min(2, epochs) * steps * step}
+        short["num_evals"] = min(evals, _TRIAL_EVALS)
         # More passes over a batch repeat the same loop body, and would be most of the trial's time.
         short["num_updates_per_batch"] = min(2, settings["num_updates_per_batch"])
         if resets:
-            short["num_resets_per_eval"] = 1
-        if evals == 0:
-            short["run_evals"] = False
+            short["num_resets_per_eval"] = 1 if evals >= _TRIAL_EVALS else min(2, resets)
         return short
 
 
@@ -209,7 +211,7 @@ class Sac(BraxTrainer):
             "max_replay_size": replay_size(settings),
             "min_replay_size": min(settings.get("min_replay_size", 0), 2 * settings["num_envs"]),
             "num_timesteps": (prefill + 4) * step,
-            "num_evals": 3,
+            "num_evals": min(settings.get("num_evals", 1), _TRIAL_EVALS),
         }
 
 

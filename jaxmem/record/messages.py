@@ -59,6 +59,7 @@ class Request:
     """Asks a planning child for one more rehearsal."""
 
     settings: dict[str, Any]
+    for_heap: bool  # else only the plans are wanted, which take less time
 
 
 @dataclass

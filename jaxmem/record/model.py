@@ -38,6 +38,7 @@ class Run:
     own_programs: int = 0  # those that are more than one JAX operation
     programs: list[Program] = field(default_factory=list)
     host_peak: int = 0
+    idle_heap: int = 0  # the most that malloc kept unused after a compilation
     phase_peaks: dict[str, int] = field(default_factory=dict)
     pool_peak: int | None = None
     outside_peak: int | None = None

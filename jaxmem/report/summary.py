@@ -76,10 +76,9 @@ def standing(record: Record, point: Estimate) -> str:
     budget, trial = record.cards.get(point.card or "", record.budget), trial_of(record, point)
     if trial and trial.outcome != "ok":
         return trial.outcome or "cut short"
-    share = verdict.tightest(point, budget, trial).share
-    if share > 1 or point.at_least:
+    if verdict.tightest(point, budget, trial).share > 1 or point.at_least:
         return "too large"
-    if share > 1 - budget.margin:
+    if verdict.load(point, budget, budget.margin, trial) > 1:
         return "inside the margin"
     return "fits, verified" if trial else "needs a trial" if point.unseen else "fits"
 

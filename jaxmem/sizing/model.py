@@ -1,6 +1,7 @@
 """From a rehearsal to the peak of the whole process. `docs/estimate.md` gives the reasons."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..core.estimate import BASE, Estimate, Peak
@@ -35,7 +36,7 @@ def estimate_process(
         settings, _tidy(host), rehearsal.programs, env_args, card=card, unseen=unseen
     )
     estimate.cached, estimate.embeds_constants = rehearsal.cached, rehearsal.embeds_constants
-    estimate.process_start = rehearsal.start
+    estimate.process_start, estimate.idle_heap = rehearsal.start, rehearsal.idle_heap
     estimate.running_peak = max(p.bytes for p in phases if not p.phase.startswith("compiling"))
     if card:
         pools = (_pool(rehearsal, program, present) for program in rehearsal.programs)
@@ -43,6 +44,15 @@ def estimate_process(
         estimate.outside_pool = _tidy(_outside_pool(rehearsal))
         estimate.host.basis = "extrapolated"
     return estimate
+
+
+def with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
+    """Only a fresh process with default flags shows the heap, so the first rehearsal's stands."""
+    known = {program.name: program for program in first.programs}
+    for program in later.programs:
+        for name in ("compile_peak", "repeat_keeps", "repeat_needs"):
+            setattr(program, name, getattr(known.get(program.name), name, 0))
+    return replace(first, programs=later.programs, cached=later.cached)
 
 
 def _tidy(peak: Peak) -> Peak:
@@ -107,9 +117,11 @@ def _outside_pool(rehearsal: Rehearsal) -> Peak:
 
 
 def fit_line(points: list[tuple[int, int]]) -> tuple[int, int] | None:
-    """The fixed cost, and the cost of each unit, through the two largest (value, bytes)."""
+    """The fixed cost, and the cost of each unit, near the largest (value, bytes)."""
     if len(by_value := sorted(dict(points).items())) < 2:
         return None
-    (x0, y0), (x1, y1) = by_value[-2:]
+    x1, y1 = by_value[-1]
+    # Between close neighbours, the slope would be mostly noise.
+    x0, y0 = max((point for point in by_value if point[0] <= x1 / 2), default=by_value[0])
     slope = (y1 - y0) / (x1 - x0)
     return round(y1 - slope * x1), round(slope)

@@ -18,6 +18,7 @@ _NEAR_MISS = 1.15
 class Load:
     total: float
     fixed: float = 0.0  # a guess at the part that does not grow with the value
+    noise: float = 0.0  # by how much a trial may differ
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,18 @@ class _Search:
         elif target is None or stalled or not values[max(floor, 0)] <= target <= values[high]:
             target = math.sqrt(values[max(floor, 0)] * values[high])
         else:
-            target *= 1 - TOLERANCE / 6  # better just under the ceiling than just over
+            target *= self._aim()
         if high == len(values) and target < values[-1]:
-            target *= 1 - TOLERANCE / 6
+            target *= self._aim()
         return min(max(bisect_right(values, target) - 1, floor + 1), high - 1)
+
+    def _aim(self) -> float:
+        """Far enough under the ceiling that noise rarely costs a second trial; within tolerance."""
+        doubt = max(
+            (load.noise / (1 - load.fixed) for load in self.loads.values() if load.fixed < 1),
+            default=0,
+        )
+        return 1 - min(max(doubt, TOLERANCE / 6), TOLERANCE * 5 / 6)
 
     def _crossing(self, low: int | None, high: int) -> float | None:
         """Where a line through the two nearest loads reaches 1."""

@@ -10,7 +10,10 @@ from ..record.model import Run
 
 # Estimates err by a few percent, so this close to the budget a trial decides, whatever the margin.
 LEAST_MARGIN = 0.05
-# The compiler's heap differs by about this share between identical runs, so no trial proves more.
+# Identical runs differ, so no trial proves that the next will stay closer to a limit than this.
+# Each of the compiler's threads keeps the most that it ever used, and chance gives them their work:
+# the share of that idle heap is from the repeated runs in reports/benchmarks/accuracy.md.
+IDLE_HEAP_NOISE = 0.15
 BASE_NOISE = 0.02
 
 
@@ -23,10 +26,18 @@ class Use:
     limit: int
     origin: str
     fixed: int = 0  # the part that does not come from the job's arrays
+    idle_heap: int = 0
 
     @property
     def share(self) -> float:
         return self.needed / max(self.limit, 1)
+
+    @property
+    def noise(self) -> int:
+        return int(max(BASE_NOISE * self.fixed, IDLE_HEAP_NOISE * self.idle_heap))
+
+    def allowed(self, margin: float) -> float:
+        return max(self.limit - max(margin * self.limit, self.noise), 1)
 
 
 def _arrays(peak: Peak) -> int:
@@ -37,7 +48,9 @@ def uses(estimate: Estimate, budget: Budget, trial: Run | None = None) -> list[U
     """Each account at the larger of estimate and measurement."""
     host = max(estimate.host.bytes, measured_host(trial) if trial else 0)
     fixed = estimate.host.bytes - _arrays(estimate.host)
-    found = [Use("host RAM", host, budget.host.bytes, budget.host.origin, fixed)]
+    found = [
+        Use("host RAM", host, budget.host.bytes, budget.host.origin, fixed, estimate.idle_heap)
+    ]
     card = budget.device
     if card and estimate.pool:
         pool = max(estimate.pool.bytes, (measured_pool(trial) or 0) if trial else 0)
@@ -56,6 +69,11 @@ def tightest(estimate: Estimate, budget: Budget, trial: Run | None = None) -> Us
     return max(uses(estimate, budget, trial), key=lambda use: use.share)
 
 
+def load(estimate: Estimate, budget: Budget, margin: float, trial: Run | None = None) -> float:
+    """Up to 1, every account leaves the margin free, and no less than identical runs differ by."""
+    return max(use.needed / use.allowed(margin) for use in uses(estimate, budget, trial))
+
+
 def measured_host(trial: Run) -> int:
     return trial.host_peak + trial.host_shortfall
 
@@ -66,19 +84,17 @@ def measured_pool(trial: Run) -> int | None:
 
 def by_estimate(estimate: Estimate, budget: Budget) -> Verdict | None:
     """None: a trial has to decide."""
-    share = tightest(estimate, budget).share
-    if share > 1 or estimate.at_least:
+    if tightest(estimate, budget).share > 1 or estimate.at_least:
         return "too-large"
-    if share <= 1 - max(budget.margin, LEAST_MARGIN) and not estimate.unseen:
+    if load(estimate, budget, max(budget.margin, LEAST_MARGIN)) <= 1 and not estimate.unseen:
         return "fits"
     return None
 
 
 def by_trial(estimate: Estimate, budget: Budget, trial: Run) -> Verdict:
-    use = tightest(estimate, budget, trial)
-    if trial.outcome != "ok" or use.share > 1:
+    if trial.outcome != "ok" or tightest(estimate, budget, trial).share > 1:
         return "too-large"
-    return "unknown" if use.needed + BASE_NOISE * use.fixed > use.limit else "fits"
+    return "fits" if load(estimate, budget, 0, trial) <= 1 else "unknown"
 
 
 def is_squeezed(estimate: Estimate, budget: Budget) -> bool:
@@ -101,5 +117,5 @@ def plan_shortfall(full: list[Program], shortened: list[Program]) -> int:
 
 
 def callback_shortfall(growth: dict[str, list[int]], calls: int) -> int:
-    """What callbacks would keep over all `calls`, going by the trial's last. Earlier ones compile."""
-    return sum(max(0, seen[-1]) * max(0, calls - len(seen)) for seen in growth.values() if seen)
+    """What callbacks would keep in `calls` more, going by the trial's last. Earlier ones compile."""
+    return sum(max(0, seen[-1]) * calls for seen in growth.values() if seen)

@@ -98,6 +98,7 @@ class Happenings:
     def _on_compiled(self, event: Event, _: Peer) -> None:
         self._watch.read()
         self._compiling -= 1
+        self._run.idle_heap = max(self._run.idle_heap, event["idle_heap"])
         self.new_at = self._watch.elapsed
         if not event["eager"] and not self._is_planning:
             key = (event["name"], event["site"])

@@ -85,7 +85,7 @@ class Cache:
             buffers = [Buffer(**buffer) for buffer in found["buffers"]]
             program.attribution = Attribution(found["groups"], buffers, found["note"])
         rehearsal.base = rehearsal.start + body["rise"]
-        rehearsal.cached = True
+        rehearsal.idle_heap, rehearsal.cached = body["idle_heap"], True
         with contextlib.suppress(OSError):
             self.path.touch()
         return True
@@ -98,7 +98,8 @@ class Cache:
             | {"rise": whole["compile_peak"] - rehearsal.start}
             for whole in map(dataclasses.asdict, rehearsal.programs)
         ]
-        body = {"rise": rehearsal.base - rehearsal.start, "programs": programs}
+        rise = rehearsal.base - rehearsal.start
+        body = {"rise": rise, "idle_heap": rehearsal.idle_heap, "programs": programs}
         with contextlib.suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=self.path.parent, delete=False) as file:

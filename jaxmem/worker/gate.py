@@ -19,7 +19,7 @@ from typing import Any
 from ..core.program import Program
 from ..core.sizes import MIB
 from ..machine import versions
-from . import frames, pool
+from . import frames, memory, pool
 from .channel import channel, leave, send
 from .executables import attribute_executable, plan_of
 
@@ -33,17 +33,18 @@ def attach() -> None:
     if task is None:
         return
     send("hello", versions=versions.installed())
+    sizing = task.mode != "train"
     try:
         from jax._src import compiler
         from jax._src.interpreters import pxla
 
-        Gate(observing=task.mode != "train").install(pxla.ExecuteReplicated)
-        compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached)
-        if task.mode != "train":
+        Gate(observing=sizing).install(pxla.ExecuteReplicated)
+        compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached, sizing)
+        if sizing:
             keep_whole_stacks()
     except Exception as error:
         send("no-gate", reason=f"{type(error).__name__}: {error}")
-    if task.mode != "train":
+    if sizing:
         faulthandler.register(signal.SIGUSR2, sys.__stderr__ or 2, all_threads=False)
 
 
@@ -79,7 +80,7 @@ def _is_eager(name: str) -> bool:
     )
 
 
-def _announcing(compile_module: Callable[..., Any]) -> Callable[..., Any]:
+def _announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[..., Any]:
     def announce(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         name, site, eager = "a program", None, True
         with contextlib.suppress(Exception):
@@ -90,7 +91,9 @@ def _announcing(compile_module: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return compile_module(backend, module, *args, **kwargs)
         finally:
-            send("compiled", name=name, site=site, eager=eager, seconds=time.monotonic() - started)
+            seconds = time.monotonic() - started
+            idle = memory.idle_heap() if sizing and not eager else 0
+            send("compiled", name=name, site=site, eager=eager, seconds=seconds, idle_heap=idle)
 
     return announce
 

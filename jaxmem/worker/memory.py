@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import re
 
+from ..core.sizes import GIB
+
 
 def _status(name: str) -> int:
     with open("/proc/self/status") as file:
@@ -27,11 +29,22 @@ class _MallInfo(ctypes.Structure):
     _fields_ = (("words", ctypes.c_size_t * 10),)
 
 
-def heap_in_use() -> int:
-    """What malloc has handed out. Unlike RSS, it shows growth into heap that was freed earlier."""
+def _malloc_info() -> list[int] | None:
+    """None before glibc 2.33."""
     query = getattr(ctypes.CDLL(None), "mallinfo2", None)
     if query is None:
-        return rss()
+        return None
     query.restype = _MallInfo
-    words = query().words
-    return words[4] + words[7]  # hblkhd + uordblks
+    return list(query().words)
+
+
+def heap_in_use() -> int:
+    """What malloc has handed out. Unlike RSS, it shows growth into heap that was freed earlier."""
+    words = _malloc_info()
+    return words[4] + words[7] if words else rss()  # hblkhd + uordblks
+
+
+def idle_heap() -> int:
+    """What was freed, and malloc has not given back. Where it cannot say, a usual share of RSS."""
+    words = _malloc_info()
+    return words[8] if words else min(rss() // 3, GIB)  # fordblks

@@ -34,7 +34,6 @@ _NOT_THE_EVALUATORS = (
     "max_replay_size",
 )
 _LARGE_OPERATION = 8 * MIB
-HEAP_FIELDS = ("compile_peak", "repeat_keeps", "repeat_needs")
 NOT_COMPILED = Plan(0, 0, 0, 0)
 
 
@@ -51,7 +50,7 @@ def answer_requests(built: Built, task: Task) -> None:
     planner = Planner(built, task)
     while request := channel().receive(wait=True):
         try:
-            rehearsal = planner.rehearse(request["settings"])
+            rehearsal = planner.rehearse(request["settings"], request["for_heap"])
             pool.report()
             send("rehearsed", rehearsal=rehearsal)
         except Unplannable as error:
@@ -65,12 +64,13 @@ class Planner:
         self.stage = Stage(built.devices(), task.target_config)
         self.held = sum(map(size_of, jax.live_arrays()))
         pool.watch()
-        self.first: Rehearsal | None = None
+        self.for_heap = True
         self._evaluators: dict[str, dict[str, tuple[Traced, Program]]] = {}
         # A hit in JAX's own cache would hide the compiler's heap, which a first run has to pay.
         jax.config.update("jax_enable_compilation_cache", False)
 
-    def rehearse(self, changes: dict[str, Any]) -> Rehearsal:
+    def rehearse(self, changes: dict[str, Any], for_heap: bool) -> Rehearsal:
+        self.for_heap = for_heap
         built, adapter, task = self.built, self.built.adapter, self.task
         skipped = (*_NOT_REHEARSED, *built.rules.outputs) if adapter else ()
         settings = {k: v for k, v in {**built.settings, **changes}.items() if k not in skipped}
@@ -102,8 +102,8 @@ class Planner:
             held=self.held,
             embeds_constants=not getattr(jax.config, "jax_use_simplified_jaxpr_constants", False),
         )
-        # A worker that has compiled before has a heap that says nothing of a fresh process.
-        facts = (self.first is None, task.target_config, task.pool_limit, task.autotune)
+        repeats = [step.repeated for step in steps]
+        facts = (for_heap, repeats, task.target_config, task.pool_limit, task.autotune)
         cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
             self._compile(steps, rehearsal)
@@ -118,9 +118,6 @@ class Planner:
             for c in captured.calls
             if c.name in known
         ]
-        if self.first:
-            return _with_heap_of(self.first, rehearsal)
-        self.first = rehearsal
         return rehearsal
 
     def _step(self, call: Call, repeated: bool) -> Step:
@@ -154,7 +151,7 @@ class Planner:
             size = sum(size_of(v.aval) for v in (*equation.invars, *equation.outvars))
             name = str(equation.params.get("name", equation.primitive.name))
             large = size >= _LARGE_OPERATION or (has_loops(equation) and "threefry" not in name)
-            if not large and (self.first or self.stage.platform != "cpu"):
+            if not large and (not self.for_heap or self.stage.platform != "cpu"):
                 continue
             plain = {k: v for k, v in equation.params.items() if isinstance(v, int | str | tuple)}
             key = f"{name} {inputs} {[v.aval for v in equation.outvars]} {plain}"
@@ -185,7 +182,7 @@ class Planner:
                 program.repeat_keeps = max(0, memory.heap_in_use() - before + step.lowering_heap)
                 program.repeat_needs = max(0, program.compile_peak - memory.rss())
             program.plan = plan_of(kept[-1].memory_analysis())
-        rehearsal.base = memory.rss()
+        rehearsal.base, rehearsal.idle_heap = memory.rss(), memory.idle_heap()
         send("phase", name="reading the plans")
         for step, executable in zip(steps, kept, strict=True):
             if step.listed:
@@ -198,7 +195,7 @@ class Planner:
 
     def _executable(self, lowered: Any) -> Any:
         if self.stage.platform == "cpu":
-            return lowered.compile(CHEAP_CODE if self.first else None)
+            return lowered.compile(None if self.for_heap else CHEAP_CODE)
         if self.task.autotune and not self.task.target_config:
             try:
                 return lowered.compile()
@@ -216,11 +213,3 @@ def _alone(equation: Any) -> Callable[..., Any]:
         return equation.primitive.bind(*functions, *args, **params)
 
     return operation
-
-
-def _with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
-    known = {program.name: program for program in first.programs}
-    for program in later.programs:
-        for name in HEAP_FIELDS:
-            setattr(program, name, getattr(known.get(program.name), name, 0))
-    return replace(later, base=first.base, start=first.start, startup_peak=first.startup_peak)
