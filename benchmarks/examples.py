@@ -7,24 +7,6 @@ import sys
 
 from .harness import JAXMEM, ROOT
 
-LEAK = """\
-import time
-
-import jax
-import jax.numpy as jnp
-
-
-@jax.jit
-def train_step(state):
-    return jnp.sin(state) + 0.1
-
-
-state, history = jnp.zeros((512, 1024)), []
-for _ in range(1000):
-    state = train_step(state)
-    history.append(state)  # keeps every state
-    time.sleep(0.1)
-"""
 EXAMPLES = {
     "probe": (0, ["probe", "frozen-conv", "--host-memory", "3GiB"], []),
     "gpu-plan": (0, ["probe", "frozen-conv", "--device", "rtx3060", "--vary", "batch_size"], []),
@@ -34,8 +16,6 @@ EXAMPLES = {
 
 def main():
     folder = ROOT / "reports" / "examples"
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "leak.py").write_text(LEAK)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     for name in sys.argv[1:] or EXAMPLES:
         status, words, command = EXAMPLES[name]

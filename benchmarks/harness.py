@@ -50,7 +50,8 @@ def jaxmem(command, *words, folder=None, **environ):
             )
         printed = json.loads(done.stdout)
         record = open_record(Path(where["cwd"], printed["record"])).record
-    if any(run.outcome in ("error", "killed", "timeout") for run in record.runs):
+    # The one `unknown` that is a result: a trial that ran well, and came too close to call.
+    if done.returncode == 4 and [trial.outcome for trial in record.trials] != ["ok"]:
         raise RuntimeError(f"{argv}: {record.reason}")
     return Done(done.returncode, printed, record, seconds)
 

@@ -1,5 +1,6 @@
 """jaxmem's time beside that of doubling and bisecting with real runs. Run it on an idle machine."""
 
+import statistics
 import subprocess
 import tempfile
 import time
@@ -10,25 +11,29 @@ import psutil
 from jaxmem.core.sizes import GIB
 
 from .cases import TOY, Case
-from .harness import JAXMEM, jaxmem, mib, plain_command, scratch, table, write
+from .harness import JAXMEM, jaxmem, mib, plain, plain_command, scratch, table, write
 
 BUDGET, MARGIN = 3 * GIB, 0.1
-CONV = Case("conv", TOY, {"num_envs": 256, "batch_size": 64}, {"conv": True})
-MJX = ["frozen-mlp"]
+PROBES = 3
+CONV = Case("conv", TOY, {"num_envs": 256, "batch_size": 64, "num_evals": 3}, {"conv": True})
+MJX = (
+    ["frozen-mlp"],
+    ["brax:inverted_pendulum", "--env-arg", "backend=mjx"],
+)
+
+
+def brief(envs):
+    """Two epochs of two steps, as a trial has."""
+    sizes = {"num_envs": envs, "batch_size": envs // 4, "num_timesteps": 8 * envs}
+    return replace(CONV, settings={**CONV.settings, **sizes})
 
 
 def real_run(envs):
-    """Whether two epochs of two steps stay within the budget less the margin, and the seconds."""
-    settings = {
-        "num_envs": envs,
-        "batch_size": envs // 4,
-        "num_timesteps": 8 * envs,
-        "num_evals": 3,
-    }
+    """Whether it stays within the budget less the margin, and the seconds."""
     started, fits = time.monotonic(), True
     with scratch() as where:
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-        process = psutil.Popen(plain_command(replace(CONV, settings=settings)), **quiet, **where)
+        process = psutil.Popen(plain_command(brief(envs)), **quiet, **where)
         while process.poll() is None:
             if process.memory_info().rss > BUDGET * (1 - MARGIN):
                 fits = False
@@ -39,85 +44,94 @@ def real_run(envs):
 
 
 def baseline():
-    low, high, times = 0, None, []
+    """The answer, and the seconds of each run by its size."""
+    low, high, times = 0, None, {}
     while high is None or high > 1.03 * low:
         envs = (2 * low or 16) if high is None else (low + high) // 8 * 4
-        fits, seconds = real_run(envs)
+        fits, times[envs] = real_run(envs)
         low, high = (envs, high) if fits else (low, envs)
-        times.append(seconds)
     return low, times
 
 
-def seconds_of(*words):
-    times = []
-    for _ in range(5):
+def probing(theirs, times):
+    total = sum(times.values())
+    rows, answers = [["baseline", theirs, "", len(times), f"{total:.0f}", "", ""]], []
+    for _ in range(PROBES):
+        done = jaxmem("probe", *CONV.words, "--vary", "batch_size", "--host-memory", BUDGET)
+        ours, trials = done.json["safe"]["settings"]["num_envs"], done.record.trials
+        answers.append(ours)
+        rows.append(
+            [
+                "cold `probe --vary batch_size`",
+                ours,
+                f"{ours / theirs - 1:+.1%}",
+                len(trials),
+                f"{done.seconds:.0f}",
+                f"{total / done.seconds:.1f}",
+                f"{done.seconds / trials[-1].seconds:.1f}",
+            ]
+        )
+    rows.append(["target", "", "5%", "", "", 5, 2.5])
+    columns = ["", "num_envs", "differs by", "real runs", "seconds", "times as fast", "in trials"]
+    return (
+        "## Probe",
+        "A toy env with a frozen conv net, under 3 GiB less 10%, with batch and envs scaled"
+        " together. The baseline doubles from 16 envs and bisects to 3%. Each of its runs is as"
+        " short as a trial, has a fresh process, and is killed as soon as it is over. The last"
+        " column is the probe's time over that of its own last trial.",
+        table(columns, rows),
+        f"At the largest of the probe's answers, the plain trainer peaks at"
+        f" {mib(plain(brief(max(answers)))['peak'])} MiB of {mib(BUDGET)}.",
+    )
+
+
+def cold_checks(trial_seconds):
+    rows = []
+    for envs in (256, 2**20):
+        done = jaxmem("check", *brief(envs).words, "--host-memory", "2TiB")
+        assert not done.record.trials
+        sizes = done.record.runs[0].host_peak, done.record.point.plan_bytes
+        rows.append([f"{envs:,}", f"{done.seconds:.1f}", *map(mib, sizes)])
+    return (
+        "## A cold check",
+        f"The same env, with no trial. A real run of 256 envs took {trial_seconds:.1f} s.",
+        table(["num_envs", "seconds", "peak of the planning child, MiB", "plan, MiB"], rows),
+    )
+
+
+def repeated_checks():
+    rows = []
+    for job in MJX:
+        with tempfile.TemporaryDirectory() as folder:
+            cold, warm = (jaxmem("check", *job, folder=folder) for _ in range(2))
+        cached = "yes" if warm.record.point.cached else "NO"
+        times = cold.seconds, warm.seconds, cold.seconds / warm.seconds
+        rows.append([f"`{' '.join(job)}`", cached, *(f"{time:.1f}" for time in times)])
+    return (
+        "## A repeated check",
+        "Of MJX jobs. None of their programs is compiled again. What remains is importing, building"
+        " the env, tracing and lowering, which the cache's key needs.",
+        table(["job", "cached", "cold, s", "repeated, s", "times as fast (target: 2)"], rows),
+    )
+
+
+def start_up():
+    def seconds_of(words):
         started = time.monotonic()
         subprocess.run([*JAXMEM, *words], input=b"Killed\n", capture_output=True, check=True)
-        times.append(time.monotonic() - started)
-    return sorted(times)[2]
+        return time.monotonic() - started
+
+    rows = [
+        [f"`{' '.join(words)}`", f"{statistics.median(seconds_of(words) for _ in range(5)):.2f}"]
+        for words in (["--help"], ["list"], ["explain", "-"])
+    ]
+    return "## Start-up", table(["command", "seconds, median of 5 (target: 1)"], rows)
 
 
 def main():
-    probe = jaxmem(
-        "probe", *CONV.words, "--vary", "batch_size", "--host-memory", BUDGET, "--no-cache"
-    )
-    ours, trial = probe.json["safe"]["settings"]["num_envs"], probe.record.trials[-1].seconds
     theirs, times = baseline()
-    checks = []
-    for envs in (256, 2**20):
-        sizes = ["--set", f"num_envs={envs}", "--set", f"batch_size={envs // 4}"]
-        done = jaxmem(
-            "check", TOY, "--env-arg", "conv=true", *sizes, "--host-memory", "2TiB", "--no-cache"
-        )
-        assert not done.record.trials
-        checks.append(
-            [
-                f"{envs:,}",
-                f"{done.seconds:.1f}",
-                mib(done.record.runs[0].host_peak),
-                mib(done.json["points"][0]["plan_bytes"]),
-            ]
-        )
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (jaxmem("check", *MJX, XDG_CACHE_HOME=cache) for _ in range(2))
-    assert warm.record.point.cached
-    quick = [
-        [" ".join(words), f"{seconds_of(*words):.2f}"]
-        for words in (["--help"], ["list"], ["explain", "-"])
-    ]
-    write(
-        "speed",
-        "Speed",
-        "make bench-speed",
-        "## Probe",
-        "A toy env with a frozen conv net, under 3 GiB less 10%, with batch and envs scaled together. The"
-        " baseline doubles from 16 envs and bisects to 3%, with a fresh process for each run, which is"
-        " killed as soon as it is over. One measurement each.",
-        table(
-            ["", "answer, num_envs", "real runs", "seconds"],
-            [
-                ["baseline", theirs, len(times), f"{sum(times):.0f}"],
-                [
-                    "cold `probe --vary batch_size`",
-                    ours,
-                    len(probe.record.trials),
-                    f"{probe.seconds:.0f}",
-                ],
-            ],
-        ),
-        f"The probe is {sum(times) / probe.seconds:.1f} times as fast (target: 5), and its answer differs by"
-        f" {ours / theirs - 1:+.1%} (target: 5%). It takes {probe.seconds / trial:.1f} times its own trial of"
-        f" {trial:.0f} s (aim: 2.5), with {len(probe.record.points)} sizes planned in"
-        f" {probe.record.runs[0].seconds:.0f} s.",
-        "## Check",
-        f"Cold, on the same env, with no trial. The baseline's real run of 256 envs took {times[4]:.1f} s.",
-        table(["num_envs", "seconds", "peak of the planning child, MiB", "plan, MiB"], checks),
-        f"On `frozen-mlp` (MJX), a cold check takes {cold.seconds:.1f} s. Repeated, it compiles none of the"
-        f" job's programs and takes {warm.seconds:.1f} s: {cold.seconds / warm.seconds:.1f} times as fast"
-        " (target: 2). What remains is importing, tracing and lowering, which the cache's key needs.",
-        "## Start-up",
-        table(["command", "seconds, median of 5 (target: 1)"], quick),
-    )
+    parts = *probing(theirs, times), *cold_checks(times[256]), *repeated_checks(), *start_up()
+    write("speed", "Speed", "make bench-speed", *parts)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import signal
+import time
 
 import psutil
 import pytest
@@ -16,7 +17,7 @@ SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT")
 FAULTS = [
     *(f"{name} to the {side}" for side in ("child", "supervisor") for name in SIGNALS),
     "SIGKILL to the keeper",
-    *("hang", "segfault", "flood", "disk", "second probe"),
+    *("hang", "segfault", "flood", "lost folder", "full disk", "second probe"),
 ]
 PHASES = ("importing", "building", "tracing", "compiling", "running")
 EVERY = list(itertools.product(FAULTS, PHASES))
@@ -39,23 +40,30 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
             "keeper": psutil.Process(child).ppid(),
         }
         os.kill(victims[fault.split()[-1]], signal.Signals[fault.split()[0]])
-    elif fault == "disk":
+    elif fault == "full disk":  # each later write fails part-way
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (100, 100))
+    elif fault == "lost folder":
         (cli.folder / "r/runs").rename(cli.folder / "r/gone")
     elif fault == "second probe":
         assert cli(words, "--out r", job).status == 2
         assert cli(words, job).status == 0
-    if fault in ("disk", "second probe"):
+    if fault in ("lost folder", "full disk", "second probe"):
         (cli.folder / "go").touch()
-    out, _ = process.communicate(timeout=120)
+    out, err = process.communicate(timeout=120)
     wait_for(lambda: is_gone(child) and is_gone(helper), 10)
 
     record, config = open_record(cli.folder / "r").record, cli.folder / "r/safe.yaml"
-    survives = fault in ("flood", "disk", "second probe")
+    survives = fault in ("flood", "lost folder", "second probe")
     assert config.exists() == survives
     if survives:
         assert process.returncode == 0
         assert jaxmem.load_config(config).settings["num_envs"] == 8
         assert all(log.stat().st_size < 2**20 for log in (cli.folder / "r").rglob("*.log"))
+    elif fault == "full disk":
+        assert (process.returncode, err.count("cannot be written")) == (0, 1)
+        assert "num_envs = 8" in out
+        assert "Wrote" not in out
+        assert sorted(path.name for path in config.parent.iterdir()) == ["record.json", "runs"]
     elif fault.endswith("supervisor"):
         number = signal.Signals[fault.split()[0]]
         assert process.returncode == (-9 if number == 9 else 128 + number)
@@ -68,6 +76,26 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
             expected,
         )
         assert fault.startswith("SIG") or "faulty.py" in out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, seed):
+    chance, job = random.Random(seed), [f"{JOBS / 'faulty.py'}:job"]
+    process = cli.start("probe --values 8 --out r", job, FAULT="wait", FAULT_PHASE="running")
+    child, helper = pid_in(cli.folder / "child"), pid_in(cli.folder / "helper")
+    (cli.folder / "go").touch()
+    wait_for(lambda: is_gone(child))
+    time.sleep(chance.uniform(0, 0.15))
+    process.send_signal(signal.Signals[chance.choice(SIGNALS)])
+    _, err = process.communicate(timeout=60)
+    wait_for(lambda: is_gone(helper), 10)
+
+    record, config = open_record(cli.folder / "r").record, cli.folder / "r/safe.yaml"
+    assert "Traceback" not in err
+    assert record.verdict in (None, "unknown", "fits")
+    assert config.exists() or record.verdict != "fits"
+    assert not config.exists() or jaxmem.load_config(config).settings["num_envs"] == 8
 
 
 def test_a_trials_stray_daemon_ends_with_it(cli):

@@ -43,8 +43,9 @@ def finish(session: Session, wants_json: bool, status: int | None = None) -> NoR
         print(json.dumps(as_json(record, folder)))
     else:
         blocks: list[Block] = summary(record)
+        if store.written:
+            blocks.append(Paragraph(f"{', '.join(store.written)} in {store.folder}", "Wrote"))
         if folder:
-            blocks.append(Paragraph(f"{', '.join(store.written)} in {folder}", "Wrote"))
             blocks.append(
                 Paragraph(record.next_command or f"jaxmem report {shlex.quote(folder)}", "Next:")
             )

@@ -63,6 +63,7 @@ class Store:
                 write_whole(self.folder / name, text.encode(errors="replace"))
                 self.written += [] if name in self.written else [name]
             except OSError as error:
+                self.written = [other for other in self.written if other != name]  # it is stale
                 self.fault(error)
 
     def discard(self) -> None:
