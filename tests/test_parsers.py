@@ -99,6 +99,10 @@ def test_loading_never_runs_code(tmp_path):
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}1]\n" for i in range(12))
 
+MERGES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{i + 1}: &a{i + 1} {{<<: [{f'*a{i}, ' * 9}*a0]}}\n" for i in range(12)
+)
+
 
 @pytest.mark.parametrize(
     ("text", "said"),
@@ -113,12 +117,20 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}1]\n"
         pytest.param("a: " + "[" * 5000, "nested", id="deep"),
         pytest.param("#" * 300_000, "larger", id="large"),
         pytest.param(BOMB, "more than", id="aliases"),
+        pytest.param(MERGES, "more than", id="merges"),
+        pytest.param(f"a: [{'1,' * 100_000}", "more than", id="values before a late error"),
     ],
 )
 def test_bad_configs_name_the_cause(tmp_path, text, said):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(jaxmem.BadInput, match=said):
         jaxmem.load_config(tmp_path / "a.yaml")
+
+
+def test_a_toml_name_of_endless_parts_is_refused(tmp_path):
+    (tmp_path / "a.toml").write_text("a." * 100_000 + "a = 1")
+    with pytest.raises(jaxmem.BadInput, match="levels"):
+        jaxmem.load_config(tmp_path / "a.toml")
 
 
 def test_format_1_of_safe_yaml_still_opens():

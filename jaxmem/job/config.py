@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ..core.errors import BadInput, unknown
-from .values import MAX_BYTES, normalise, read_yaml
+from .values import MAX_BYTES, MAX_VALUES, TOO_MANY, normalise, read_yaml
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -86,6 +86,8 @@ def split_network(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
 def _parse(text: str, suffix: str) -> Any:
     text = text.replace("\u00a0", " ")  # as copied from a web page
     if suffix == ".toml":
+        if text.count(".") > MAX_VALUES:  # a dotted name takes the square of its length to read
+            raise BadInput(TOO_MANY)
         return tomllib.loads(text)
     if suffix == ".json":
         return json.loads(text, object_pairs_hook=_no_repeats)

@@ -11,7 +11,8 @@ from ..core.errors import BadInput
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
-MAX_VALUES = 20_000
+MAX_VALUES = 5000
+TOO_MANY = f"it has more than {MAX_VALUES} values or {MAX_DEPTH} levels"
 
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
@@ -27,12 +28,7 @@ def read_yaml(text: str) -> Any:
     reader.Constructor = type("Untagged", (reader.Constructor,), {})
     reader.Constructor.add_multi_constructor("tag:yaml.org,2002:python/", ignore_tag)
     try:
-        depth = 0
-        for event in YAML(typ="safe", pure=True).parse(text):
-            depth += isinstance(event, events.CollectionStartEvent)
-            depth -= isinstance(event, events.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise BadInput(f"it is nested more than {MAX_DEPTH} deep")
+        _require_limits(text)
         return reader.load(text)
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -42,6 +38,24 @@ def read_yaml(text: str) -> Any:
         raise BadInput(str(error)) from None
 
 
+def _require_limits(text: str) -> None:
+    """Before anything is built: aliases and merges can expand a small file without bound."""
+    count, sizes = 0, {}
+    opened: list[tuple[str | None, int]] = []
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, events.CollectionStartEvent):
+            opened.append((event.anchor, count))
+        if isinstance(event, events.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+        else:
+            count += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH:
+            raise BadInput(f"it is nested more than {MAX_DEPTH} deep")
+        if count > 2 * MAX_VALUES:  # names are counted too
+            raise BadInput(TOO_MANY)
+
+
 def normalise(data: Any, numbers: bool = True) -> Any:
     """A copy with `"4096"`, `4096.0` and `5e7` as whole numbers, within the limits on size."""
     remaining = MAX_VALUES
@@ -49,9 +63,8 @@ def normalise(data: Any, numbers: bool = True) -> Any:
     def visit(value: Any, depth: int) -> Any:
         nonlocal remaining
         remaining -= 1
-        # YAML's aliases can expand a small file without bound.
         if remaining < 0 or depth > MAX_DEPTH:
-            raise BadInput(f"it has more than {MAX_VALUES} values or {MAX_DEPTH} levels")
+            raise BadInput(TOO_MANY)
         if isinstance(value, dict):
             return {str(key).strip(): visit(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
