@@ -207,6 +207,18 @@ def test_large_constants_put_the_peak_in_the_compiler(cli):
     assert set(ours(result)) == expected
 
 
+@pytest.mark.slow
+def test_a_job_that_cannot_be_planned_is_run_to_its_epoch_and_then_tried(cli):
+    words = "--env-arg state_kib=128 --set num_eval_envs=1024 --set num_timesteps=1e9"
+    result = cli("check --json", [f"{JOBS / 'toys.py'}:unplannable"], words)
+    gated, trial = result.opened.record.trials
+    assert (result.json["verdict"], gated.completed, trial.completed) == ("fits", False, True)
+    # Only the first has the metrics of every step, and only the second the final evaluation.
+    full, short = ({p.name: p.plan.bytes for p in run.programs} for run in (gated, trial))
+    assert full["training_epoch"] > short["training_epoch"] + MIB
+    assert "generate_eval_unroll" in short.keys() - full.keys()
+
+
 def test_a_randomised_model_is_counted_and_not_built(cli):
     result = cli(
         "estimate --json --set batch_size=262144 --num-envs 1048576",

@@ -8,7 +8,7 @@ import pytest
 
 from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
-from jaxmem.worker import cache
+from jaxmem.worker import cache, training
 from jaxmem.worker.executables import attribute_executable, plan_of
 from jaxmem.worker.gate import keep_whole_stacks
 from jaxmem.worker.planning import CHEAP_CODE
@@ -16,8 +16,14 @@ from jaxmem.worker.planning import CHEAP_CODE
 pytestmark = pytest.mark.jax
 
 JOB = """
-import os, jax, jax.numpy as jnp, numpy as np, jaxmem
+import os, subprocess, sys, jax, jax.numpy as jnp, numpy as np, jaxmem
 BALLAST = np.ones(int(os.environ.get("BALLAST", 0)), np.uint8)
+if "WARM" in os.environ:
+    jax.jit(jnp.cumsum)(jnp.ones(9))
+if "HELPER" in os.environ:
+    hold = "import sys; kept = b'x' * 2**28; print(flush=True); sys.stdin.read()"
+    helper = subprocess.Popen([sys.executable, "-c", hold], stdin=-1, stdout=-1)
+    helper.stdout.readline()
 def train(environment, num_envs):
     def step(x):
         return jnp.sort(jnp.outer(x, jnp.arange(int(os.environ.get("WIDTH", 1024)))))
@@ -38,17 +44,53 @@ def test_the_cache_follows_the_program_and_not_the_source(cli):
     racing = [cli.start("estimate job.py:job", XDG_CACHE_HOME=str(cli.folder)) for _ in range(2)]
     assert [process.wait(120) for process in racing] == [0, 0]
     (entry,) = (cli.folder / "jaxmem/plans").iterdir()
-    first, heavier = estimate(), estimate(BALLAST=str(200 * MIB))
+    first, heavier = estimate(), estimate(BALLAST=str(200 * MIB), HELPER="1")
     assert first.cached
     assert heavier.cached
-    assert heavier.host.bytes > first.host.bytes + 190 * MIB
+    assert heavier.host.bytes > first.host.bytes + (190 + 256) * MIB
     assert not estimate("--no-cache").cached
+    assert not estimate(WARM="1").cached
     wider = estimate(WIDTH="4096")
     assert not wider.cached
     assert wider.plan_bytes > 3 * first.plan_bytes
     entry.write_text(re.sub(r'"outputs": \d+', '"outputs": 1', entry.read_text()))
     mended = estimate()
     assert (mended.cached, mended.plan_bytes) == (False, first.plan_bytes)
+
+
+def test_a_size_that_fails_by_itself_costs_only_the_advice(cli):
+    (cli.folder / "job.py").write_text(
+        JOB.replace("return jnp", "x = x + jnp.ones(1024)\n        return jnp")
+    )
+    result = cli("check job.py:job --json --host-memory 2GiB", WIDTH=str(2**20))
+    assert (result.status, result.json["verdict"], result.json["nearest"]) == (3, "too-large", None)
+
+
+def test_jaxs_own_cache_does_not_hide_the_compilers_heap(cli):
+    (cli.folder / "job.py").write_text(JOB)
+    environ = {"WARM": "1", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    assert cli("estimate job.py:job", JAX_COMPILATION_CACHE_DIR="jax", **environ).status == 0
+    stored = " ".join(path.name for path in (cli.folder / "jax").iterdir())
+    assert "cumsum" in stored
+    assert "program" not in stored
+
+
+@pytest.mark.parametrize(
+    ("keep", "size"),
+    [
+        (lambda params: None, 0),
+        (lambda params: params, 16 * MIB),
+        (jax.device_get, 16 * MIB),
+        (lambda params: [(n,) for n in range(1000, 100_000)], 10 * MIB),
+    ],
+)
+def test_what_a_callback_keeps_is_measured(monkeypatch, keep, size):
+    kept, sent = [], []
+    monkeypatch.setattr(training, "send", lambda _, **event: sent.append(event))
+    callback = training._metered("fn", lambda step, params: kept.append(keep(params)))
+    for step in range(3):
+        callback(step, {"w": jnp.ones(4 * MIB)})
+    assert sent[-1]["growth"] == pytest.approx(size, rel=0.4, abs=MIB)
 
 
 def test_the_cache_is_bounded(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from jaxmem.core.program import Buffer, Program, Rehearsal
 from jaxmem.core.sizes import GIB, MIB
 from jaxmem.diagnose.plan_rules import Subject, diagnose_plans
 from jaxmem.diagnose.run_rules import diagnose_run
+from jaxmem.job.trainers import TRAINERS
 from jaxmem.record.model import Run
 from jaxmem.record.timeline import Sample, Timeline
 from jaxmem.sizing import verdict
@@ -55,6 +56,19 @@ def test_no_margin_is_thinner_than_what_identical_runs_differ_by():
     assert [verdict.by_estimate(e, budget(margin=0)) for e in (steady, restless)] == ["fits", None]
     assert verdict.by_trial(restless, budget(), trial) == "unknown"
     assert verdict.load(steady, budget(), 0, trial) < 1 < verdict.load(restless, budget(), 0, trial)
+
+
+def test_a_trial_does_not_vouch_for_a_long_run_of_braxs_logger():
+    ppo, trial = TRAINERS["ppo"], Run("t", "trial", outcome="ok", host_peak=GIB)
+    job = {**ppo.preset, "action_repeat": 1, "log_training_metrics": True}
+    short, long, silent = (
+        estimate(1, possible_growth=ppo.possible_growth({**job, **changes}))
+        for changes in ({}, {"num_timesteps": 10**8}, {"log_training_metrics": False})
+    )
+    verdicts = [verdict.by_trial(found, budget(), trial) for found in (short, long, silent)]
+    assert verdicts == ["fits", "unknown", "fits"]
+    (diagnosis,) = diagnose_plans(Subject(long, budget(), "ppo"))
+    assert "log_training_metrics=False" in diagnosis.finding.fix
 
 
 def test_the_cost_of_a_unit_is_not_taken_between_close_neighbours():

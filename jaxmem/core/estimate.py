@@ -40,6 +40,7 @@ class Estimate:
     process_start: int = 0  # RSS before the first compilation
     running_peak: int = 0  # the host's highest point outside compilation
     idle_heap: int = 0  # freed by the compiler and kept by malloc; it differs from run to run
+    possible_growth: int = 0  # the most that the trainer may leak over the run, unseen by a trial
 
     @property
     def largest(self) -> Program | None:

@@ -88,6 +88,7 @@ class Rehearsal:
     startup_peak: int  # high-water mark of imports, building the env and tracing
     start: int = 0  # RSS before the first compilation
     idle_heap: int = 0  # the part of the base that malloc holds and nothing uses
+    others: int = 0  # the job's other processes, such as a launcher
     held: int = 0  # arrays that exist before training, such as frozen weights
     embeds_constants: bool = True
     cached: bool = False

@@ -263,6 +263,16 @@ def compile_peak(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("compile-peak", message, above, site, fix))
 
 
+def training_metrics(job: Subject) -> Iterator[Diagnosis]:
+    if (size := job.estimate.possible_growth) >= DOMINANT:
+        message = (
+            "With log_training_metrics, Brax compiles anew for each number of episodes that end"
+            f" within a step, and keeps the code: up to {format_size(size)} over this run."
+        )
+        fix = "Set log_training_metrics=False. Learning stays the same."
+        yield Diagnosis(Finding("recompilation", message, size, None, fix))
+
+
 def outside_pool(job: Subject) -> Iterator[Diagnosis]:
     card, outside = job.budget.device, job.estimate.outside_pool
     if card is None or outside is None or card.free is None:
@@ -291,6 +301,7 @@ RULES = (
     mjx_contacts,
     simulator_gradients,
     compile_peak,
+    training_metrics,
     outside_pool,
 )
 

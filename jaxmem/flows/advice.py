@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..core.errors import BadInput
+from ..core.errors import BadInput, CannotTell
 from ..core.estimate import Estimate, spell
 from ..core.finding import Finding
 from ..core.sizes import MIB, format_size
@@ -38,14 +38,18 @@ def advise_on_run(session: Session, run: Run) -> None:
     timeline, budget = session.timelines[run.name], session.placement.budget
     add_findings(session, diagnose_run(run, timeline, budget, session.host.max_mappings()))
     # A callback's first calls compile, which is no leak.
-    last = {name: seen[-1] for name, seen in run.callback_growth.items() if len(seen) > 2}
-    if run.host_shortfall and (kept := sum(last.values())) > MIB:
+    last = {
+        name: max(seen[-1], *run.callback_pool_growth.get(name, [0])[-1:])
+        for name, seen in run.callback_growth.items()
+        if len(seen) > 2
+    }
+    if (shortfall := run.host_shortfall + run.pool_shortfall) and (
+        kept := sum(last.values())
+    ) > MIB:
         name = max(last, key=lambda name: last[name])
         message = f"{name} kept {format_size(last[name])} in its last call."
         fix = "Jit once, outside the callback, and keep no trajectories in memory."
-        add_findings(
-            session, [Finding("steady-growth", message, max(kept, run.host_shortfall), None, fix)]
-        )
+        add_findings(session, [Finding("steady-growth", message, max(kept, shortfall), None, fix)])
 
 
 def advise_on_setup(session: Session) -> None:
@@ -78,7 +82,11 @@ def nearest_that_fits(sizer: Sizer, skip: str | None = None) -> Answer | None:
             continue
         axis = job_axis(sizer, name, Bounds())
         axis = replace(axis, values=Bounds(most=axis.start).narrow(axis.values, name))
-        value = find_largest(sizer, axis, None).value
+        try:
+            value = find_largest(sizer, axis, None).value
+        except CannotTell as error:  # the verdict on the job as it was given stands
+            sizer.session.note(f"No smaller {name} could be planned. {error}")
+            return None
         if value is not None and value != axis.start:
             return answer(sizer, axis, value, sizer.estimate(axis.point(value)), None)
     return None
@@ -112,7 +120,11 @@ def _proven(sizer: Sizer, point: Point, diagnosis: Diagnosis) -> Finding:
         return finding
     points = sizer.session.record.points
     count = len(points)
-    before, after = sizer.estimate(point), sizer.estimate(cured)
+    try:
+        before, after = sizer.estimate(point), sizer.estimate(cured)
+    except CannotTell as error:
+        sizer.session.note(f"The job could not be planned with {spell(remedy)}. {error}")
+        return finding
     del points[count:]  # a proof is not one of the sizes that were asked for
     saved = (before.pool or before.host).bytes - (after.pool or after.host).bytes
     if saved <= 0 or after.at_least:

@@ -62,7 +62,7 @@ def _decide(sizer: Sizer) -> tuple[Verdict, str]:
     if decided == "too-large":
         return decided, f"With what a trial showed, the peak at full length is {against(use)}."
     if decided == "unknown":
-        return decided, f"Peak {against(use)}: identical runs differ by more than is left."
+        return decided, f"Peak {against(use)}, but {too_close(use)}."
     if use.share > 1 - budget.margin:
         session.note(f"It fits, but uses up the {budget.margin:.0%} margin: little else may grow.")
     measured = trial.host_peak if use.account == "host RAM" else trial.pool_peak
@@ -71,6 +71,12 @@ def _decide(sizer: Sizer) -> tuple[Verdict, str]:
 
 def against(use: verdict.Use) -> str:
     return f"{format_size(use.needed)} of {format_size(use.limit)} ({use.account}, {use.origin})"
+
+
+def too_close(use: verdict.Use) -> str:
+    if use.possible_growth > use.noise:
+        return f"it may grow by {format_size(use.possible_growth)} over the whole run"
+    return f"identical runs differ by up to {format_size(use.noise)}"
 
 
 def why_it_stopped(session: Session) -> str:

@@ -9,7 +9,7 @@ from ..record.model import Answer
 from ..sizing import verdict
 from .advice import advise_on_plans, advise_on_run, advise_on_setup, nearest_that_fits
 from .axes import Axis, Bounds, answer, find_largest, job_axis, placeholder_axis
-from .check import against, why_it_stopped
+from .check import against, too_close, why_it_stopped
 from .options import Listener, Options
 from .session import Session
 from .sizer import Point, Sizer
@@ -137,6 +137,9 @@ def _explain_none(sizer: Sizer, axis: Axis) -> None:
             f"The budget is under the process's base: without any arrays it needs"
             f" {format_size(use.fixed)}, which is over {allowed}. No size can fit."
         )
+    elif use.allowed(budget.margin) < use.needed <= budget.less_margin(use.limit):
+        record.verdict = "unknown"
+        record.reason = f"The least that it needs is {against(use)}, but {too_close(use)}."
     elif record.trials and use.share <= 1 - budget.margin:
         last = record.trials[-1]
         measured = last.detail or f"it needs {format_size(verdict.measured_host(last))}"
@@ -144,8 +147,12 @@ def _explain_none(sizer: Sizer, axis: Axis) -> None:
     else:
         record.reason = f"No {axis.name} fits. The least that it needs is {against(use)}."
     value = best.value(axis.name)
-    advise_on_plans(sizer, axis.point(value) if value in axis.values else axis.point(axis.start))
-    if not session.options.target.placeholders and not best.at_least:
+    advise_on_plans(sizer, axis.point(value if type(value) is int else axis.start))
+    if (
+        record.verdict == "too-large"
+        and not session.options.target.placeholders
+        and not best.at_least
+    ):
         count = len(record.points)
         record.nearest = nearest_that_fits(sizer, skip=axis.name)
         del record.points[count:]

@@ -6,18 +6,21 @@ from typing import Any
 
 from ..core.errors import BadInput, CannotTell
 from ..core.estimate import Estimate, spell
-from ..core.outcome import OUT_OF_MEMORY
 from ..core.program import Rehearsal
-from ..core.sizes import format_size
 from ..job.target import Target
 from ..job.trainers import Trainer, trainer_named
-from ..machine import nvml
 from ..record.messages import Choices, Description, Request
 from ..record.model import Run
 from ..sizing import verdict
 from ..sizing.model import estimate_process, with_heap_of
 from ..supervise.events import NOT_APPLICABLE
 from ..supervise.watch import Watch
+from .evidence import (
+    require_a_device_here,
+    require_an_answer,
+    require_the_right_device,
+    why_no_trial,
+)
 from .observing import Patience, estimate_from
 from .session import Session
 
@@ -100,7 +103,7 @@ class Sizer:
         if watch.seen.description and not watch.over:
             self._given[identity] = watch.seen.description.settings
             self._adopt(watch.seen.description)
-            self._require_the_right_device(watch.run)
+            require_the_right_device(self.session, watch.run)
             return
         self._planner = None
         if target.argv:
@@ -124,7 +127,7 @@ class Sizer:
         if point.key in self._trials:
             return self._trials[point.key]
         self._close_planner()
-        if why := self._why_no_trial(estimate):
+        if why := why_no_trial(self.session, estimate):
             session.note(why)
             return None
         session.activity = f"trial {spell(point.changes)}".strip()
@@ -144,7 +147,7 @@ class Sizer:
         with watch:
             watch.until()
         run = self._label(self.session.finish(watch), point)
-        self._require_an_answer(run)
+        require_an_answer(self.session, run)
         if run.outcome == "ok" and not watch.seen.finished:
             raise CannotTell(
                 "The job left before its trainer returned, so the trial shows nothing."
@@ -154,6 +157,7 @@ class Sizer:
         run.host_shortfall = verdict.callback_shortfall(run.callback_growth, calls)
         if estimate.card:
             run.pool_shortfall = shortfall // self.session.placement.budget.devices
+            run.pool_shortfall += verdict.callback_shortfall(run.callback_pool_growth, calls)
         else:
             run.host_shortfall += shortfall
         return run
@@ -186,6 +190,7 @@ class Sizer:
         self.validate(Point())
 
     def _keep(self, point: Point, estimate: Estimate) -> None:
+        estimate.possible_growth = self.rules.possible_growth(self.all_settings(point))
         self._estimates[point.key] = estimate
         self.session.record.points.append(estimate)
         self.session.save()
@@ -213,23 +218,19 @@ class Sizer:
                 return self._estimates.get(point.key) or self._rehearse(point)
             self._planner = None
             return self._cut_short(watch, point)
-        self._require_the_right_device(watch.run)
+        require_the_right_device(self.session, watch.run)
         session.adopt_pool(watch)
         rehearsal = answers[-1]
         if isinstance(rehearsal, str):
             session.note(
                 f"The job cannot be planned on shapes ({rehearsal}), so it was run under the gate."
             )
-            self._close_planner()
-            self._require_a_device_here()
-            watch = session.start(
-                "observe", self._target(point), self._choices(point), explains=True
-            )
-            self._trials[point.key] = run = self._observe(watch, point)
-            return estimate_from(run, run.settings, run.env_args, self._card)
+            return self._under_the_gate(point)
         if first:
             rehearsal = with_heap_of(first, rehearsal)
-        self._first.setdefault(self._planner_for, rehearsal)
+        else:
+            rehearsal.others = watch.tree.used_beside(watch.seen.trainer_peer.pid)
+            self._first[self._planner_for] = rehearsal
         present = session.placement.card is None
         estimate = estimate_process(
             rehearsal, self.settings(point), self._env_args(point), self._card, present
@@ -243,6 +244,24 @@ class Sizer:
             )
         return estimate
 
+    def _under_the_gate(self, point: Point) -> Estimate:
+        self._close_planner()
+        require_a_device_here(self.session)
+        target, choices = self._target(point), self._choices(point)
+        watch = self.session.start("observe", target, choices, explains=True)
+        if self.rules.shorten(self.all_settings(point)) is None:
+            self._trials[point.key] = run = self._observe(watch, point)
+            return estimate_from(run, run.settings, run.env_args, self._card)
+        # A long first evaluation looks steady. This run is for the full-length plan of the epoch,
+        # and a trial shows the rest.
+        with watch:
+            watch.until(lambda: any(p.name == self.rules.epoch for p in watch.run.programs))
+        run = self._label(self.session.finish(watch), point)
+        require_an_answer(self.session, run)
+        estimate = estimate_from(run, run.settings, run.env_args, self._card)
+        estimate.unseen.append("what follows the start of its first epoch")
+        return estimate
+
     @property
     def _card(self) -> str | None:
         device = self.session.placement.budget.device
@@ -251,7 +270,7 @@ class Sizer:
     def _cut_short(self, watch: Watch, point: Point) -> Estimate:
         """The planning child ended early. For want of memory, that is itself an estimate."""
         run = self._label(self.session.finish(watch), point)
-        self._require_an_answer(run)
+        require_an_answer(self.session, run)
         if run.outcome == "ok":
             raise CannotTell(
                 f"The job's process left while {run.phase}, before it could be planned."
@@ -268,12 +287,12 @@ class Sizer:
 
     def _conclude_observation(self, watch: Watch, point: Point, patience: Patience) -> None:
         run = self._trials[point.key] = self._judge_observation(watch, point, patience)
-        self._require_a_device_here()
+        require_a_device_here(self.session)
         self._keep(point, estimate_from(run, run.settings, run.env_args, self._card))
 
     def _judge_observation(self, watch: Watch, point: Point, patience: Patience) -> Run:
         run = self._label(self.session.finish(watch), point)
-        self._require_an_answer(run)
+        require_an_answer(self.session, run)
         if patience.gave_up and run.outcome == "ok":
             raise CannotTell(patience.gave_up)
         if run.outcome == "ok" and not run.completed:
@@ -283,47 +302,3 @@ class Sizer:
             )
         self.session.note("The job really ran, with W&B disabled; its own writes still happen.")
         return run
-
-    def _require_a_device_here(self) -> None:
-        if card := self.session.placement.card:
-            raise CannotTell(
-                f"This job has to run to be sized, and the {card.name} is not here. Only Brax's"
-                " trainers and a jaxmem.Job can be planned for an absent card."
-            )
-
-    def _require_an_answer(self, run: Run) -> None:
-        """The job's own failure is no answer about memory, and ends the command."""
-        budget = self.session.placement.budget
-        if run.outcome != "ok" and run.outcome not in OUT_OF_MEMORY:
-            how = "The job failed by itself" if run.outcome == "error" else "The job gave no answer"
-            raise CannotTell(f"{how}: {run.detail}")
-        self._require_the_right_device(run)
-        beyond = budget.host.bytes > budget.machine.bytes * 1.05
-        within = max(run.host_peak, run.host_promised) <= budget.host.bytes
-        if run.account == "host" and within and (beyond or (run.by_machine and budget.stated)):
-            raise CannotTell(f"This machine has less memory than the budget: {run.detail}.")
-
-    def _require_the_right_device(self, run: Run) -> None:
-        placement = self.session.placement
-        if placement.gpus and run.platform == "cpu":
-            raise CannotTell(
-                f"The job fell back to the CPU, although a GPU ({self._card}) is visible."
-                " `jaxmem doctor` may say why; --device cpu sizes it for the CPU."
-            )
-        if run.platform not in (None, "cpu") and not placement.gpus:
-            raise CannotTell(
-                f"The job runs on a {run.platform} device whose memory jaxmem cannot read."
-            )
-
-    def _why_no_trial(self, estimate: Estimate) -> str | None:
-        placement = self.session.placement
-        if placement.card:
-            return f"Planned, not run: the {placement.card.name} is not here."
-        available = self.session.host.available().bytes
-        if estimate.host.bytes > available:
-            return f"Planned, not run: this machine has only {format_size(available)} available."
-        free = [now for gpu in placement.gpus if (now := nvml.free_now(gpu)) is not None]
-        on_card = verdict.uses(estimate, placement.budget)[1:]
-        if any(use.share > 1 or use.needed > min(free, default=use.needed) for use in on_card):
-            return "Planned, not run: a trial is predicted to overflow the card."
-        return None

@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 
 from ..core import program as groups
 from ..core.errors import BadInput, unknown
+from ..core.sizes import MIB
 
 Settings = Mapping[str, Any]
 LARGEST = 2**30
 # Two epochs. A job that has only one gets only one, since the second is compiled anew.
 _TRIAL_EVALS = 3
+_LOGGER_KEEPS = 11 * MIB  # measured with brax 0.14.2 on jax 0.9.2
 
 
 class Trainer:
@@ -20,6 +22,8 @@ class Trainer:
     preset: ClassVar[Settings] = {}
     # Always reported, even at the trainer's default, and whole numbers of at least 1.
     sizes: tuple[str, ...] = ("num_envs",)
+    # The name of the program that trains.
+    epoch: str | None = None
     # Where a trial must not write.
     outputs: tuple[str, ...] = ()
     grows_with: ClassVar[Mapping[str, str]] = {}
@@ -52,6 +56,10 @@ class Trainer:
         """How many more times the whole job calls each callback than its trial does."""
         return max(settings.get("num_evals", 1) - _TRIAL_EVALS, 0)
 
+    def possible_growth(self, settings: Settings) -> int:
+        """The most that the trainer itself may leak over the run, too slowly for a trial to show."""
+        return 0
+
     def _illegal_envs(self, settings: Settings, devices: int, why: str) -> BadInput:
         asked = settings["num_envs"]
         legal = self.legal("num_envs", settings, devices)[: asked + 1]
@@ -64,6 +72,8 @@ class Trainer:
 
 
 class BraxTrainer(Trainer):
+    epoch = "training_epoch"
+
     def validate(self, settings: Settings, devices: int) -> None:
         for name in ("num_timesteps", "episode_length"):
             if settings.get(name) is None and settings.get("wrap_env", True):
@@ -158,6 +168,14 @@ class Ppo(BraxTrainer):
         if resets:
             short["num_resets_per_eval"] = 1 if evals >= _TRIAL_EVALS else min(2, resets)
         return short
+
+    def possible_growth(self, settings: Settings) -> int:
+        """Brax's logger compiles anew for each number of episodes that end within a step."""
+        if not settings.get("log_training_metrics"):
+            return 0
+        transitions = _batch(settings) * settings["unroll_length"]
+        steps = math.ceil(settings["num_timesteps"] / (transitions * settings["action_repeat"]))
+        return min(steps, transitions) * _LOGGER_KEEPS
 
 
 class Sac(BraxTrainer):

@@ -46,6 +46,7 @@ class Run:
     host_promised: int = 0
     pool_promised: int | None = None
     callback_growth: dict[str, list[int]] = field(default_factory=dict)
+    callback_pool_growth: dict[str, list[int]] = field(default_factory=dict)
     # What the full-length job needs beyond this trial.
     host_shortfall: int = 0
     pool_shortfall: int = 0

@@ -67,7 +67,9 @@ def headline(record: Record) -> Headline:
 
 def trial_of(record: Record, point: Estimate) -> Run | None:
     same = (
-        r for r in record.trials if (r.settings, r.env_args) == (point.settings, point.env_args)
+        r
+        for r in record.trials[::-1]
+        if (r.settings, r.env_args) == (point.settings, point.env_args)
     )
     return next(same, None)
 

@@ -50,8 +50,11 @@ def with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
     """Only a fresh process with default flags shows the heap, so the first rehearsal's stands."""
     known = {program.name: program for program in first.programs}
     for program in later.programs:
-        for name in ("compile_peak", "repeat_keeps", "repeat_needs"):
-            setattr(program, name, getattr(known.get(program.name), name, 0))
+        same = known.get(program.name)
+        program.compile_peak = same.compile_peak if same else 0
+        # Whether it is compiled twice can change with the settings.
+        if same and same.repeat_keeps and program.repeat_keeps:
+            program.repeat_keeps, program.repeat_needs = same.repeat_keeps, same.repeat_needs
     return replace(first, programs=later.programs, cached=later.cached)
 
 
@@ -62,7 +65,7 @@ def _tidy(peak: Peak) -> Peak:
 
 def _host_phases(rehearsal: Rehearsal, on_cpu: bool, present: bool) -> Iterator[Peak]:
     programs = rehearsal.programs
-    always = {"runtime (allowance)": RUNTIME}
+    always = {"runtime (allowance)": RUNTIME, "the job's other processes": rehearsal.others}
     if not on_cpu:
         always["CUDA libraries (allowance)"] = CUDA_ON_HOST // (2 if present else 1)
     copies = EMBEDDED_COPIES if rehearsal.embeds_constants else PASSED_COPIES

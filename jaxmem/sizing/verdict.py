@@ -27,6 +27,7 @@ class Use:
     origin: str
     fixed: int = 0  # the part that does not come from the job's arrays
     idle_heap: int = 0
+    possible_growth: int = 0
 
     @property
     def share(self) -> float:
@@ -37,7 +38,7 @@ class Use:
         return int(max(BASE_NOISE * self.fixed, IDLE_HEAP_NOISE * self.idle_heap))
 
     def allowed(self, margin: float) -> float:
-        return max(self.limit - max(margin * self.limit, self.noise), 1)
+        return max(self.limit - max(margin * self.limit, self.noise + self.possible_growth), 1)
 
 
 def _arrays(peak: Peak) -> int:
@@ -48,9 +49,8 @@ def uses(estimate: Estimate, budget: Budget, trial: Run | None = None) -> list[U
     """Each account at the larger of estimate and measurement."""
     host = max(estimate.host.bytes, measured_host(trial) if trial else 0)
     fixed = estimate.host.bytes - _arrays(estimate.host)
-    found = [
-        Use("host RAM", host, budget.host.bytes, budget.host.origin, fixed, estimate.idle_heap)
-    ]
+    doubts = estimate.idle_heap, estimate.possible_growth
+    found = [Use("host RAM", host, budget.host.bytes, budget.host.origin, fixed, *doubts)]
     card = budget.device
     if card and estimate.pool:
         pool = max(estimate.pool.bytes, (measured_pool(trial) or 0) if trial else 0)
@@ -70,7 +70,7 @@ def tightest(estimate: Estimate, budget: Budget, trial: Run | None = None) -> Us
 
 
 def load(estimate: Estimate, budget: Budget, margin: float, trial: Run | None = None) -> float:
-    """Up to 1, every account leaves the margin free, and no less than identical runs differ by."""
+    """Up to 1, every account leaves the margin free, and room for what no trial can rule out."""
     return max(use.needed / use.allowed(margin) for use in uses(estimate, budget, trial))
 
 

@@ -195,8 +195,12 @@ class Happenings:
         self._record("progress", **event)
 
     def _on_callback(self, event: Event, _: Peer) -> None:
-        self._run.callback_growth.setdefault(event["name"], []).append(event["growth"])
-        del self._run.callback_growth[event["name"]][:-8]
+        run, name = self._run, event["name"]
+        for kept, key in (
+            (run.callback_growth, "growth"),
+            (run.callback_pool_growth, "pool_growth"),
+        ):
+            kept[name] = [*kept.get(name, [])[-7:], event[key]]
 
     def _on_described(self, event: Event, peer: Peer) -> None:
         self.description, self.trainer_peer = parse(Description, event["description"]), peer

@@ -31,7 +31,7 @@ class Tree:
         for pid in list(self.members):
             status = read_table(Path(f"/proc/{pid}/status"))
             if "VmRSS" in status:
-                sizes[pid] = (status["VmRSS"] + status.get("VmSwap", 0)) * KIB
+                sizes[pid] = _size(status)
                 self.high_water = max(self.high_water, status["VmHWM"] * KIB)
             elif not status:
                 del self.members[pid]
@@ -40,6 +40,13 @@ class Tree:
         if exact or sizes.keys() != self._shared_for or time.monotonic() >= self._recount_at:
             self._count_shared(set(sizes))
         return max(sum(sizes.values()) - self._shared, *sizes.values())
+
+    def used_beside(self, pid: int) -> int:
+        """What the other members add to the size of one."""
+        total = self.used(exact=True)
+        if len(self.members) <= 1:
+            return 0
+        return max(0, total - _size(read_table(Path(f"/proc/{pid}/status"))))
 
     def mappings(self) -> int:
         return max((read(Path(f"/proc/{pid}/maps")).count("\n") for pid in self.members), default=0)
@@ -55,7 +62,12 @@ class Tree:
         """The kernel walks every page for this, so it is given a small share of the time."""
         started = time.monotonic()
         tables = [read_table(Path(f"/proc/{pid}/smaps_rollup")) for pid in pids]
-        self._shared = sum(t.get("Rss", 0) - t.get("Pss", 0) for t in tables) * KIB
+        shared = sum(t.get("Rss", 0) - t.get("Pss", 0) for t in tables)
+        # Strangers that map the same libraries lower Pss too, and may be gone in the next run.
+        if all("Pss_File" in t for t in tables):
+            files = max(read_table(Path(f"/proc/{pid}/status")).get("RssFile", 0) for pid in pids)
+            shared -= max(0, files - sum(t["Pss_File"] for t in tables))
+        self._shared = max(0, shared) * KIB
         self._shared_for = pids
         self._recount_at = started + max(0.2, 50 * (time.monotonic() - started))
 
@@ -77,6 +89,10 @@ class Tree:
         # One whose parent has just died is looked at again: the keeper may have adopted it.
         settled = {pid for pid, up in parents.items() if up in running or up == 0}
         self._strangers = (self._strangers & running) | settled
+
+
+def _size(status: dict[str, int]) -> int:
+    return (status.get("VmRSS", 0) + status.get("VmSwap", 0)) * KIB
 
 
 def _parent(pid: int) -> int | None:

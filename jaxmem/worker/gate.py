@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,8 @@ from .executables import attribute_executable, plan_of
 # A smaller program cannot decide anything, so the job does not wait for a ruling on it.
 _WORTH_ASKING = MIB
 _ANONYMOUS = re.compile(r"_fun|<lambda>|_lambda_?|<unnamed.*|_unnamed.*|wrapped|fun")
+
+compilations: Counter[str] = Counter()  # by name, while a job is being sized
 
 
 def attach() -> None:
@@ -86,6 +89,7 @@ def _announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[..
         with contextlib.suppress(Exception):
             pool.watch()
             name, site, eager = _identify(str(module.operation.attributes["sym_name"]))
+        compilations.update([name] if sizing else [])
         send("compile", name=name, site=site, eager=eager)
         started = time.monotonic()
         try:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from ..core.plan import Plan
 from ..core.program import ENV_STATE, Program, Rehearsal
 from ..core.sizes import KIB, MIB
 from ..record.messages import Task
-from . import failures, memory, pool
+from . import failures, gate, memory, pool
 from .built import Built
 from .cache import Cache
 from .capture import Call, Unplannable, capture
@@ -68,6 +69,7 @@ class Planner:
         self._evaluators: dict[str, dict[str, tuple[Traced, Program]]] = {}
         # A hit in JAX's own cache would hide the compiler's heap, which a first run has to pay.
         jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()  # JAX read that setting when the env first compiled
 
     def rehearse(self, changes: dict[str, Any], for_heap: bool) -> Rehearsal:
         self.for_heap = for_heap
@@ -103,7 +105,9 @@ class Planner:
             embeds_constants=not getattr(jax.config, "jax_use_simplified_jaxpr_constants", False),
         )
         repeats = [step.repeated for step in steps]
-        facts = (for_heap, repeats, task.target_config, task.pool_limit, task.autotune)
+        # What has been compiled before leaves heap that these compilations reuse.
+        warmth = sorted(gate.compilations.items()) if for_heap else None
+        facts = (warmth, repeats, task.target_config, task.pool_limit, task.autotune)
         cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
             self._compile(steps, rehearsal)

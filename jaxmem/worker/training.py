@@ -1,7 +1,9 @@
 """Really train: briefly for a trial, or to the end for `run`."""
 
 import contextlib
+import gc
 import pickle
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,9 @@ from ..record.messages import Task
 from . import memory, pool
 from .built import Built
 from .channel import send
+
+# Python's small objects are not malloc's. They take 16 to 512 bytes; a dict or a tuple about this.
+_PYTHON_OBJECT = 64
 
 
 def run(built: Built, task: Task) -> None:
@@ -50,15 +55,31 @@ def _metered(name: str, callback: Callable[..., Any]) -> Callable[..., Any]:
     """A trial makes few callbacks, so what each one keeps is measured, to be scaled up."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        import gc
+        import jax
 
-        before = memory.heap_in_use()
-        result = callback(*args, **kwargs)
-        gc.collect()
-        send("callback", name=name, growth=memory.heap_in_use() - before)
+        def copy(leaf: Any) -> Any:
+            is_array = isinstance(leaf, jax.Array)
+            return jax.device_put(leaf, may_alias=False).block_until_ready() if is_array else leaf
+
+        jax.block_until_ready(args)
+        before = _held()
+        # It is given copies, or keeping its arguments would look like keeping nothing.
+        result = callback(*jax.tree.map(copy, args), **kwargs)
+        host, device = (now - then for now, then in zip(_held(), before, strict=True))
+        send("callback", name=name, growth=host, pool_growth=device)
         return result
 
     return call
+
+
+def _held() -> tuple[int, int]:
+    """Bytes in use on the host, and in arrays on other devices."""
+    import jax
+
+    gc.collect()
+    arrays = jax.live_arrays() if jax.default_backend() != "cpu" else []
+    host = memory.heap_in_use() + _PYTHON_OBJECT * sys.getallocatedblocks()
+    return host, sum(array.nbytes for array in arrays)
 
 
 def _save(result: Any, path: str) -> str | None:
