@@ -13,7 +13,7 @@ LEAST_MARGIN = 0.05
 # Identical runs differ, so no trial proves that the next will stay closer to a limit than this.
 # Each of the compiler's threads keeps the most that it ever used, and chance gives them their work:
 # the share of that idle heap is from the repeated runs in reports/benchmarks/accuracy.md.
-IDLE_HEAP_NOISE = 0.15
+IDLE_HEAP_NOISE = 0.25
 BASE_NOISE = 0.02
 
 

@@ -1,5 +1,6 @@
 """The rehearsal: compile a job's programs in its own order, keep them, and run none."""
 
+import contextlib
 import gc
 import traceback
 from collections.abc import Callable
@@ -42,7 +43,6 @@ NOT_COMPILED = Plan(0, 0, 0, 0)
 class Step:
     program: Program
     lowered: Any
-    listed: bool = True  # a small operation counts only for the heap that it leaves
     repeated: bool = False
     lowering_heap: int = 0
 
@@ -93,11 +93,11 @@ class Planner:
         fresh = [call for call in captured.calls if call.name not in known]
         steps = [self._step(call, call.name in twice or len(call.typings) > 1) for call in fresh]
         traces = {call.name: call.traced for call in fresh}
-        steps[1:1] = self._eager_steps(captured.eager)
-        if not any(step.listed for step in steps):
+        steps[1:1], small = self._eager_steps(captured.eager)
+        if not steps:
             raise Unplannable("the trainer ran no program before it first read a result")
         rehearsal = Rehearsal(
-            [step.program for step in steps if step.listed],
+            [step.program for step in steps],
             base=0,
             startup_peak=memory.take_peak(),
             start=memory.rss(),
@@ -107,10 +107,10 @@ class Planner:
         repeats = [step.repeated for step in steps]
         # What has been compiled before leaves heap that these compilations reuse.
         warmth = sorted(gate.compilations.items()) if for_heap else None
-        facts = (warmth, repeats, task.target_config, task.pool_limit, task.autotune)
+        facts = (warmth, list(small), repeats, task.target_config, task.pool_limit, task.autotune)
         cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
-            self._compile(steps, rehearsal)
+            self._compile(steps, list(small.values()), rehearsal)
             cache.store(rehearsal)
         for program in rehearsal.programs:
             if program.role == "evaluation":
@@ -145,40 +145,46 @@ class Planner:
                 leaf.traits += ["weak"] if aval.weak_type else []
                 program.state += [leaf] if leaf.bytes >= 64 * KIB else []
         before, lowered = memory.heap_in_use(), traced.lower()
-        return Step(program, lowered, True, repeated, memory.heap_in_use() - before)
+        return Step(program, lowered, repeated, memory.heap_in_use() - before)
 
-    def _eager_steps(self, equations: list[tuple[Any, int]]) -> list[Step]:
-        """What the trainer computes outside its own jits: JAX compiles each such operation."""
+    def _eager_steps(self, equations: list[tuple[Any, int]]) -> tuple[list[Step], dict[str, Any]]:
+        """What the trainer computes outside its own jits: JAX compiles each such operation.
+
+        The large ones are programs. The small ones count only for the heap that they leave.
+        """
         steps: dict[str, Step] = {}
+        small = {}
         for equation, resident in equations:
             inputs = [variable.aval for variable in equation.invars]
             size = sum(size_of(v.aval) for v in (*equation.invars, *equation.outvars))
             name = str(equation.params.get("name", equation.primitive.name))
             large = size >= _LARGE_OPERATION or (has_loops(equation) and "threefry" not in name)
-            if not large and (not self.for_heap or self.stage.platform != "cpu"):
-                continue
             plain = {k: v for k, v in equation.params.items() if isinstance(v, int | str | tuple)}
             key = f"{name} {inputs} {[v.aval for v in equation.outvars]} {plain}"
+            if not large:
+                small[key] = equation
+                continue
             if key not in steps:
                 try:
-                    lowered = jax.jit(_alone(equation)).lower(*map(self.stage.on_first, inputs))
+                    lowered = self._lower_alone(equation)
                 except Exception as error:
-                    if large:
-                        raise Unplannable(f"{name} cannot be compiled on shapes") from error
-                    continue
-                steps[key] = Step(Program(name, NOT_COMPILED, source_of(equation)), lowered, large)
+                    raise Unplannable(f"{name} cannot be compiled on shapes") from error
+                steps[key] = Step(Program(name, NOT_COMPILED, source_of(equation)), lowered)
             program = steps[key].program
             resident = max(resident, sum(map(size_of, inputs)), program.resident)
             program.resident = program.resident_per_device = resident
-        return list(steps.values())
+        return list(steps.values()), small if self.for_heap and self.stage.platform == "cpu" else {}
 
-    def _compile(self, steps: list[Step], rehearsal: Rehearsal) -> None:
-        kept = []
+    def _lower_alone(self, equation: Any) -> Any:
+        inputs = [self.stage.on_first(variable.aval) for variable in equation.invars]
+        return jax.jit(_alone(equation)).lower(*inputs)
+
+    def _compile(self, steps: list[Step], small: list[Any], rehearsal: Rehearsal) -> None:
+        kept, operations = [], []
         memory.take_peak()
         for step in steps:
             program = step.program
-            if step.listed:
-                send("phase", name=f"compiling {program.name}")
+            send("phase", name=f"compiling {program.name}")
             before = memory.heap_in_use()
             kept.append(self._executable(step.lowered))
             program.compile_peak = memory.take_peak()
@@ -186,13 +192,16 @@ class Planner:
                 program.repeat_keeps = max(0, memory.heap_in_use() - before + step.lowering_heap)
                 program.repeat_needs = max(0, program.compile_peak - memory.rss())
             program.plan = plan_of(kept[-1].memory_analysis())
+            while small:  # after the first program, as in a real run: they reuse the heap it freed
+                with contextlib.suppress(Exception):
+                    lowered = self._lower_alone(small.pop(0))
+                    operations.append((lowered, lowered.compile()))
         rehearsal.base, rehearsal.idle_heap = memory.rss(), memory.idle_heap()
         send("phase", name="reading the plans")
         for step, executable in zip(steps, kept, strict=True):
-            if step.listed:
-                runtime = executable.runtime_executable()
-                step.program.attribution = attribute_executable(runtime, step.program)[0]
-        del kept, executable, runtime
+            runtime = executable.runtime_executable()
+            step.program.attribution = attribute_executable(runtime, step.program)[0]
+        del kept, operations, executable, runtime
         for step in steps:
             step.lowered = None
         gc.collect()
