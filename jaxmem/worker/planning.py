@@ -107,10 +107,11 @@ class Planner:
         repeats = [step.repeated for step in steps]
         # What has been compiled before leaves heap that these compilations reuse.
         warmth = sorted(gate.compilations.items()) if for_heap else None
-        facts = (warmth, list(small), repeats, task.target_config, task.pool_limit, task.autotune)
+        operations = [equation.primitive.name for equation in small]
+        facts = (warmth, operations, repeats, task.target_config, task.pool_limit, task.autotune)
         cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
-            self._compile(steps, list(small.values()), rehearsal)
+            self._compile(steps, small, rehearsal)
             cache.store(rehearsal)
         for program in rehearsal.programs:
             if program.role == "evaluation":
@@ -147,7 +148,7 @@ class Planner:
         before, lowered = memory.heap_in_use(), traced.lower()
         return Step(program, lowered, repeated, memory.heap_in_use() - before)
 
-    def _eager_steps(self, equations: list[tuple[Any, int]]) -> tuple[list[Step], dict[str, Any]]:
+    def _eager_steps(self, equations: list[tuple[Any, int]]) -> tuple[list[Step], list[Any]]:
         """What the trainer computes outside its own jits: JAX compiles each such operation.
 
         The large ones are programs. The small ones count only for the heap that they leave.
@@ -173,7 +174,8 @@ class Planner:
             program = steps[key].program
             resident = max(resident, sum(map(size_of, inputs)), program.resident)
             program.resident = program.resident_per_device = resident
-        return list(steps.values()), small if self.for_heap and self.stage.platform == "cpu" else {}
+        leaves_heap = self.for_heap and self.stage.platform == "cpu"
+        return list(steps.values()), list(small.values()) if leaves_heap else []
 
     def _lower_alone(self, equation: Any) -> Any:
         inputs = [self.stage.on_first(variable.aval) for variable in equation.invars]
