@@ -211,8 +211,9 @@ def test_large_constants_put_the_peak_in_the_compiler(cli):
 def test_a_job_that_cannot_be_planned_is_run_to_its_epoch_and_then_tried(cli):
     words = "--env-arg state_kib=128 --set num_eval_envs=1024 --set num_timesteps=1e9"
     result = cli("check --json", [f"{JOBS / 'toys.py'}:unplannable"], words)
-    gated, trial = result.opened.record.trials
+    _, gated, trial = result.opened.record.runs
     assert (result.json["verdict"], gated.completed, trial.completed) == ("fits", False, True)
+    assert len(result.json["trials"]) == 1
     # Only the first has the metrics of every step, and only the second the final evaluation.
     full, short = ({p.name: p.plan.bytes for p in run.programs} for run in (gated, trial))
     assert full["training_epoch"] > short["training_epoch"] + MIB

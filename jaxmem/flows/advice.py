@@ -43,9 +43,8 @@ def advise_on_run(session: Session, run: Run) -> None:
         for name, seen in run.callback_growth.items()
         if len(seen) > 2
     }
-    if (shortfall := run.host_shortfall + run.pool_shortfall) and (
-        kept := sum(last.values())
-    ) > MIB:
+    kept, shortfall = sum(last.values()), run.host_shortfall + run.pool_shortfall
+    if shortfall and kept > MIB:
         name = max(last, key=lambda name: last[name])
         message = f"{name} kept {format_size(last[name])} in its last call."
         fix = "Jit once, outside the callback, and keep no trajectories in memory."

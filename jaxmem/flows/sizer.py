@@ -259,6 +259,8 @@ class Sizer:
         run = self._label(self.session.finish(watch), point)
         require_an_answer(self.session, run)
         estimate = estimate_from(run, run.settings, run.env_args, self._card)
+        if run.outcome == "ok":
+            run.purpose = "plan"  # it verifies nothing
         estimate.unseen.append("what follows the start of its first epoch")
         return estimate
 

@@ -66,6 +66,7 @@ def dump_config(config: Config) -> str:
     data = {name: value for name, value in asdict(config).items() if value or name != "network"}
     head = {"format": FORMAT, "job": data.pop("job"), "trainer": data.pop("trainer")}
     writer, text = YAML(), io.StringIO()
+    writer.allow_unicode = False  # unescaped, some kinds of space would read back as plain ones
     writer.dump({**head, **data}, text)
     return text.getvalue()
 

@@ -67,9 +67,7 @@ def headline(record: Record) -> Headline:
 
 def trial_of(record: Record, point: Estimate) -> Run | None:
     same = (
-        r
-        for r in record.trials[::-1]
-        if (r.settings, r.env_args) == (point.settings, point.env_args)
+        r for r in record.trials if (r.settings, r.env_args) == (point.settings, point.env_args)
     )
     return next(same, None)
 
@@ -129,8 +127,11 @@ def points_table(record: Record) -> Table:
 def cost_line(record: Record) -> tuple[int, int] | None:
     """The fixed cost and the cost of each unit of the varied value."""
     card = record.points[0].card if record.points else None
-    known = [p for p in record.points if p.card == card and p.programs and record.varied]
-    return fit_line([(p.value(record.varied or ""), (p.pool or p.host).bytes) for p in known])
+    name = record.varied or ""
+    known = [
+        p for p in record.points if p.card == card and p.programs and type(p.value(name)) is int
+    ]
+    return fit_line([(p.value(name), (p.pool or p.host).bytes) for p in known])
 
 
 def groups_table(record: Record) -> Table | None:

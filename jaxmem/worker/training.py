@@ -58,7 +58,7 @@ def _metered(name: str, callback: Callable[..., Any]) -> Callable[..., Any]:
         import jax
 
         def copy(leaf: Any) -> Any:
-            is_array = isinstance(leaf, jax.Array)
+            is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
             return jax.device_put(leaf, may_alias=False).block_until_ready() if is_array else leaf
 
         jax.block_until_ready(args)
