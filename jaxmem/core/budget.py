@@ -30,5 +30,9 @@ class Budget:
     devices: int = 1
     stated: bool = False  # a figure that holds whatever the machine has free
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.margin < 1:
+            raise ValueError(f"a margin of {self.margin} is not a share")
+
     def less_margin(self, size: int) -> int:
         return int(size * (1 - self.margin))

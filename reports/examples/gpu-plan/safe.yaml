@@ -25,12 +25,12 @@ evidence:
   device: RTX 3060
   devices: 1
   budget:
-    host_bytes: 22482804736
+    host_bytes: 22844006400
     host_origin: available RAM
     device_bytes: 9440329728
     margin: 0.1
   peaks:
-    host_bytes: 2694073120
+    host_bytes: 2697520272
     device_bytes: 8450394833
   versions:
     python: 3.11.7
