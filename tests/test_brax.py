@@ -57,7 +57,7 @@ def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
     words = (
         "check --json --env-arg state_kib=300 --env-arg table_mib=4 --set use_pmap_on_reset=false"
     )
-    first, again = cli(words, [TOY]), cli(words, [TOY])
+    first, again = (cli(words, [TOY], "--set num_evals=2") for _ in range(2))
     assert (first.status, first.json["verdict"], first.json["trials"], ours(first)) == (
         0,
         "fits",
@@ -107,7 +107,8 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
     assert (seen.arguments, seen.aliased) == (planned.arguments, planned.aliased)
     # Its scratch holds the metrics of more steps, which the trial is charged for.
     assert MIB / 2 < planned.scratch - seen.scratch <= run.host_shortfall < 8 * MIB
-    assert point["host_peak_bytes"] == pytest.approx(trial["host_peak_bytes"], rel=0.1)
+    assert "training_epoch" in [program.name for program in run.programs]
+    assert -64 * MIB < point["host_peak_bytes"] - trial["host_peak_bytes"] < 128 * MIB
 
 
 def test_sac_with_max_replay_size_unset(cli):

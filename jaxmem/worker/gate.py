@@ -26,7 +26,7 @@ from .executables import attribute_executable, plan_of
 
 # A smaller program cannot decide anything, so the job does not wait for a ruling on it.
 _WORTH_ASKING = MIB
-_ANONYMOUS = re.compile(r"_fun|<lambda>|_lambda_?|<unnamed.*|_unnamed.*|wrapped|fun")
+_ANONYMOUS = re.compile(r"_?fun|<lambda>|_lambda_?|[<_]unnamed.*|wrapped|parallel computation")
 
 compilations: Counter[str] = Counter()  # by name, while a job is being sized
 
