@@ -102,3 +102,17 @@ def test_a_trials_stray_daemon_ends_with_it(cli):
     cli.script("import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)")
     cli("check -- sh -c", [f"(setsid {PYTHON} train.py &); until [ -s pid ]; do sleep .1; done"])
     assert is_gone(pid_in(cli.folder / "pid"))
+
+
+def test_a_daemon_that_outlives_the_keeper_unseen_is_found(cli):
+    script = """
+        import os, time, psutil
+        keeper, supervisor = os.getppid(), psutil.Process().parent().ppid()
+        os.kill(supervisor, 19)  # stopped, so that it cannot see the daemon start
+        os.system(f"setsid sh -c 'echo $$ > pid; sleep 1; kill -CONT {supervisor}; exec sleep 60' &")
+        os.kill(keeper, 9)
+        time.sleep(60)
+    """
+    process = cli.start("check", cli.script(script))
+    assert process.wait(30) == 4
+    wait_for(lambda: is_gone(pid_in(cli.folder / "pid")), 5)

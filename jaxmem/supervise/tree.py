@@ -58,6 +58,13 @@ class Tree:
             with contextlib.suppress(psutil.Error):
                 process.send_signal(number)
 
+    def adopt_orphans(self, variable: str, value: str) -> None:
+        """Once the root is gone, only their environment tells its descendants from strangers."""
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get(variable) == value:
+                    self.members[process.pid] = process
+
     def _count_shared(self, pids: set[int]) -> None:
         """The kernel walks every page for this, so it is given a small share of the time."""
         started = time.monotonic()

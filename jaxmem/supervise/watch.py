@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from ..core.budget import Budget
 from ..machine import nvml
 from ..machine.host import Host
-from ..record.messages import Task
+from ..record.messages import CHANNEL, Task
 from ..record.model import Run
 from ..record.recorder import Recorder
 from ..record.timeline import Sample
@@ -102,6 +102,8 @@ class Watch:
             self._kill_at = 0
             self.until()
         if self.over:
+            if is_trial and self.process.status is None:
+                self.tree.adopt_orphans(CHANNEL, self._board.name)
             if is_trial or self._kill_at is not None:  # the keeper may have been killed first
                 self.tree.signal(signal.SIGKILL)
             while self._serve(0) and self.elapsed < self._over_at + 2:
