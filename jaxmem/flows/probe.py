@@ -147,7 +147,8 @@ def _explain_none(sizer: Sizer, axis: Axis) -> None:
     else:
         record.reason = f"No {axis.name} fits. The least that it needs is {against(use)}."
     value = best.value(axis.name)
-    advise_on_plans(sizer, axis.point(value if type(value) is int else axis.start))
+    on_axis = type(value) is int and value in axis.values  # a range is slow to search for None
+    advise_on_plans(sizer, axis.point(value if on_axis else axis.start))
     if (
         record.verdict == "too-large"
         and not session.options.target.placeholders
