@@ -86,7 +86,7 @@ def terms_table(peak: Peak, account: str) -> Table:
 def _basis(term: str, peak: Peak) -> str:
     if term.endswith(("(allowance)", "(extrapolated)")):
         return "extrapolated"
-    if term.startswith(("process base", "compiler's", "imports", "measured", "held")):
+    if term.startswith(("process base", "compiler's", "imports", "measured", "held", "the job")):
         return "extrapolated" if peak.basis == "extrapolated" else "measured"
     return "planned"
 
