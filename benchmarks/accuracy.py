@@ -14,7 +14,8 @@ from dataclasses import asdict, dataclass, replace
 from jaxmem.core.budget import Limit
 from jaxmem.core.estimate import Estimate
 from jaxmem.record.model import Record, Run, parse
-from jaxmem.sizing import verdict
+from jaxmem.sizing.evidence import Evidence
+from jaxmem.sizing.judge import judge
 
 from . import scenarios
 from .cases import CASES, Case
@@ -57,13 +58,13 @@ class Result:
         return replace(self.record.budget, host=limit, margin=margin)
 
     def check(self, budget):
-        early = verdict.by_estimate(self.point, budget)
-        return early or verdict.by_trial(self.point, budget, self.trial)
+        early = judge(Evidence(self.point), budget)
+        tried = judge(Evidence(self.point, self.trial), budget)
+        return (tried if early.wants_trial else early).verdict
 
     def probe(self, budget):
-        """Whether a probe would take this size. With no trial at hand, one is assumed to agree."""
-        fits = verdict.load(self.point, budget, budget.margin, self.trial) <= 1
-        return "fits" if fits else "too-large"
+        """Whether a probe would take this size, with a trial if one is at hand."""
+        return judge(Evidence(self.point, self.trial), budget).verdict_with_margin
 
 
 def kept(case, kind, measure):
@@ -86,7 +87,7 @@ def measure(case, folder):
     roomy = int(max(ABOVE) * max(run["peak"] for run in runs))
     result = Result(case, runs, record_of("check", "check", "--host-memory", roomy))
     budgets = [result.budget(share, margin) for share in BELOW + ABOVE for margin in MARGINS]
-    if any(verdict.by_estimate(result.point, budget) is None for budget in budgets):
+    if any(judge(Evidence(result.point), budget).wants_trial for budget in budgets):
         # One trial serves every budget. So wide a margin asks for it, and does not stop it.
         trials = result.record.trials
         words = ("check", "--host-memory", roomy, "--margin", "90%")
@@ -142,7 +143,9 @@ def spread(results):
         return max(result.peaks) - min(result.peaks)
 
     shares = [gap(r) / r.peak for r in results]
-    covered = sum(gap(r) <= verdict.uses(r.point, r.record.budget)[0].noise for r in results)
+    covered = sum(
+        gap(r) <= judge(Evidence(r.point), r.record.budget).uses[0].noise for r in results
+    )
     return (
         f"The two runs of a case differ by {statistics.median(shares):.1%} in the median, and by"
         f" {max(shares):.1%} at worst, which no estimate can follow. The allowance that jaxmem"

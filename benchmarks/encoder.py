@@ -2,8 +2,8 @@
 
 from jaxmem.scenarios import shared_encoder
 
-from jaxmem.record.messages import Choices
-from jaxmem.worker.built import build
+from jaxmem.job.options import Choices
+from jaxmem.worker.building import build
 
 from .harness import table, write
 

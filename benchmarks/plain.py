@@ -9,9 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from jaxmem.job.options import Choices
 from jaxmem.job.target import parse_target
-from jaxmem.record.messages import Choices
-from jaxmem.worker.built import build
+from jaxmem.worker.building import build
 from jaxmem.worker.loading import load
 
 

@@ -47,27 +47,29 @@ def preflight(
     device_memory: str | int | None = None,
     device: str | None = None,
     margin: str | float = "10%",
+    assume_steady: bool = False,
+    allow_writes: bool = False,
     **settings: Any,
 ) -> Preflight:
     """Check that `train_fn(**settings)` fits, as `jaxmem check` would, without training here.
 
     `train_fn` is Brax's `ppo.train` (the default) or `sac.train`, your own trainer, or a
     `functools.partial` of one; `environment` must be among its arguments. The work is done in a
-    watched child process, so this process's JAX is left as it is.
+    watched child process, so this process's JAX is left as it is, and the job's writes are thrown
+    away unless `allow_writes` is set.
 
     Raises:
         DoesNotFit: It needs more than the budget.
-        CannotTell: It failed by itself, or needs a trial that cannot run here.
+        CannotTell: It failed by itself, or not all of it was seen.
         BadInput: A setting is unknown or illegal, or the job cannot be copied to a child.
     """
+    from .commands.check import check
     from .core.sizes import parse_margin
-    from .flows.check import check
-    from .flows.options import Options
+    from .job.options import Options
     from .job.target import Target
     from .machine.allocator import PREALLOCATE
     from .report.progress import Progress
-    from .report.summary import trial_of
-    from .sizing.verdict import uses
+    from .report.summary import judgement_of
 
     job = _job_of(train_fn, settings)
     with (
@@ -83,6 +85,8 @@ def preflight(
             device_memory=_size_text(device_memory),
             device=device,
             margin=parse_margin(str(margin)),
+            assume_steady=assume_steady,
+            allow_writes=allow_writes,
             keeps_record=False,
         )
         record = check(options, progress).record
@@ -90,7 +94,7 @@ def preflight(
         raise KeyboardInterrupt
     if record.verdict != "fits" or record.point is None:
         raise (DoesNotFit if record.verdict == "too-large" else CannotTell)(_as_text(record))
-    host, *card = uses(record.point, record.budget, trial_of(record, record.point))
+    host, *card = judgement_of(record, record.point).uses
     return Preflight("fits", host.needed, card[0].needed if card else None, record.findings, record)
 
 
@@ -111,7 +115,7 @@ def estimate(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
 
 
 def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
-    from .worker.hook import TRAINER_MODULES
+    from .trainers import TRAINERS
 
     positional: tuple[Any, ...] = ()
     while isinstance(train_fn, functools.partial):
@@ -124,8 +128,8 @@ def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
     if "environment" not in settings:
         raise BadInput("preflight needs the env, as in preflight(train_fn, environment=env).")
     trainer = train_fn or "ppo"
-    for name, module in TRAINER_MODULES.items():
-        if trainer is getattr(sys.modules.get(module), "train", None):
+    for name, known in TRAINERS.items():
+        if trainer is getattr(sys.modules.get(str(known.module)), "train", None):
             trainer = name
     if isinstance(trainer, str):
         settings.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial

@@ -36,6 +36,10 @@ class Result:
         return {finding["code"]: finding for finding in self.json["findings"]}
 
     @property
+    def gaps(self):
+        return {gap["code"]: gap for gap in self.json["gaps"]}
+
+    @property
     def opened(self):
         return open_record(self.folder / self.json["record"])
 
@@ -43,11 +47,13 @@ class Result:
 class Cli:
     """The installed command, in a folder of its own."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, launcher=()):
+        self.folder, self.launcher = folder, launcher
 
     def __call__(self, *words, stdin=None, **environ):
-        process = self.start(*words, **environ)
+        return self.result(self.start(*words, **environ), stdin)
+
+    def result(self, process, stdin=None):
         out, err = process.communicate(stdin, timeout=900)
         return Result(process.returncode, out, err, self.folder)
 
@@ -55,7 +61,7 @@ class Cli:
         """A word given as `"a b"` is two words; put it in a list to keep it whole."""
         argv = [part for w in words for part in (w.split() if isinstance(w, str) else map(str, w))]
         return subprocess.Popen(
-            [JAXMEM, *argv],
+            [*self.launcher, JAXMEM, *argv],
             cwd=self.folder,
             env={**os.environ, **environ},
             text=True,

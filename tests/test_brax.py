@@ -97,7 +97,9 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
     (trial,), point = result.json["trials"], result.json["points"][0]
     assert (result.status, trial["outcome"], trial["settings"]["num_envs"]) == (0, "ok", 128)
     assert point["settings"]["num_timesteps"] == 10**8
-    assert not list(cli.folder.glob("checkpoints")) + list(cli.folder.glob("trained"))
+    # The script went on to its end, and neither its own writes nor Orbax's are left.
+    assert sorted(path.name for path in cli.folder.iterdir()) == ["reports"]
+    assert "writes to trained, " in result.json["notes"][-1]
     # The plan that the gate saw in the real trainer is the plan that was made on shapes.
     run = result.opened.record.trials[0]
     seen, planned = (

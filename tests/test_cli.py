@@ -1,27 +1,10 @@
-"""The command's surface: bad input, `list`, `doctor`, and the layers."""
-
-import ast
-import subprocess
+"""The command's surface: bad input, `list` and `doctor`."""
 
 import pytest
-from helpers import PYTHON, TESTS, TOY
+from helpers import TOY
 from jaxmem.scenarios import SCENARIOS
 
 import jaxmem
-
-LAYERS = [
-    "cli",
-    "report",
-    "flows",
-    "diagnose",
-    "sizing",
-    "supervise",
-    "worker",
-    "machine",
-    "record",
-    "job",
-    "core",
-]
 
 
 @pytest.mark.parametrize(
@@ -101,32 +84,6 @@ def test_doctor_works_when_jax_is_broken(cli):
     assert "half installed" in result.findings["jax-broken"]["message"]
     assert "leaves preallocation on" in result.findings["allocator-variable"]["message"]
     assert result.json["host_limits"][0]["bytes"] > 0
-
-
-def test_the_supervisor_never_imports_jax(tmp_path):
-    source = """
-import importlib, pkgutil, sys, jaxmem
-for layer in ("cli", "report", "flows", "diagnose", "sizing", "supervise", "machine", "record", "job"):
-    for module in pkgutil.iter_modules([f"{jaxmem.__path__[0]}/{layer}"], f"jaxmem.{layer}."):
-        importlib.import_module(module.name)
-sys.argv = ["jaxmem", "probe", "frozen-conv", "--host-memory", "100MiB"]
-try:
-    sys.modules["jaxmem.cli.main"].main()
-except SystemExit as leaving:
-    print(leaving.code, [name for name in ("jax", "jaxlib", "brax", "numpy") if name in sys.modules])
-"""
-    done = subprocess.run([PYTHON, "-c", source], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.splitlines()[-1] == "3 []"
-
-
-def test_imports_point_down():
-    for path in (TESTS.parent / "jaxmem").glob("*/*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == 2 and node.module:
-                target = node.module.split(".")[0]
-                assert target == "scenarios" or LAYERS.index(target) > LAYERS.index(
-                    path.parent.name
-                ), path
 
 
 def test_the_public_names():

@@ -1,4 +1,7 @@
-"""A seeded campaign: every kind of fault, in every phase of a probe."""
+"""A seeded campaign: every kind of fault, in every phase of a probe.
+
+The job tells the test where it is through files, so it has no sandbox.
+"""
 
 import itertools
 import os
@@ -28,7 +31,7 @@ CASES = [pytest.param(*case, marks=[] if case in QUICK else [pytest.mark.slow]) 
 
 @pytest.mark.parametrize(("fault", "phase"), CASES)
 def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, phase):
-    words = ["probe", "--values", "8", "--host-memory", "2GiB"]
+    words = ["probe", "--values", "8", "--host-memory", "2GiB", "--allow-writes"]
     words += ["--timeout", "4" if phase == "importing" else "12"] if fault == "hang" else []
     job = [f"{JOBS / 'faulty.py'}:job"]
     process = cli.start(words, "--out r", job, FAULT=fault, FAULT_PHASE=phase)
@@ -82,7 +85,9 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, seed):
     chance, job = random.Random(seed), [f"{JOBS / 'faulty.py'}:job"]
-    process = cli.start("probe --values 8 --out r", job, FAULT="wait", FAULT_PHASE="running")
+    process = cli.start(
+        "probe --values 8 --allow-writes --out r", job, FAULT="wait", FAULT_PHASE="running"
+    )
     child, helper = pid_in(cli.folder / "child"), pid_in(cli.folder / "helper")
     (cli.folder / "go").touch()
     wait_for(lambda: is_gone(child))
@@ -100,7 +105,10 @@ def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, seed):
 
 def test_a_trials_stray_daemon_ends_with_it(cli):
     cli.script("import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)")
-    cli("check -- sh -c", [f"(setsid {PYTHON} train.py &); until [ -s pid ]; do sleep .1; done"])
+    cli(
+        "check --allow-writes -- sh -c",
+        [f"(setsid {PYTHON} train.py &); until [ -s pid ]; do sleep .1; done"],
+    )
     assert is_gone(pid_in(cli.folder / "pid"))
 
 
@@ -108,11 +116,12 @@ def test_a_daemon_that_outlives_the_keeper_unseen_is_found(cli):
     script = """
         import os, time, psutil
         keeper, supervisor = os.getppid(), psutil.Process().parent().ppid()
+        os.kill(keeper, 19)  # or it would pause this process with the supervisor
         os.kill(supervisor, 19)  # stopped, so that it cannot see the daemon start
         os.system(f"setsid sh -c 'echo $$ > pid; sleep 1; kill -CONT {supervisor}; exec sleep 60' &")
         os.kill(keeper, 9)
         time.sleep(60)
     """
-    process = cli.start("check", cli.script(script))
+    process = cli.start("check --allow-writes", cli.script(script))
     assert process.wait(30) == 4
     wait_for(lambda: is_gone(pid_in(cli.folder / "pid")), 5)

@@ -206,7 +206,7 @@ def test_a_signal_to_the_whole_group_arrives_once(cli):
 
 
 def test_a_trial_is_paused_while_its_supervisor_is_suspended(cli):
-    process = cli.start("check", cli.script(SLEEPER))
+    process = cli.start("check --allow-writes", cli.script(SLEEPER))
     trial = psutil.Process(pid_in(cli.folder / "pid"))
     process.send_signal(signal.SIGSTOP)
     wait_for(lambda: trial.status() == psutil.STATUS_STOPPED, 10)

@@ -4,13 +4,15 @@ import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
 from jaxmem.worker import cache, training
 from jaxmem.worker.executables import attribute_executable, plan_of
-from jaxmem.worker.gate import keep_whole_stacks
+from jaxmem.worker.gate import keep_whole_stacks, numpy_copies
+from jaxmem.worker.jaxprs import Contents, embeds_constants, listed, passed_constants
 from jaxmem.worker.planning import CHEAP_CODE
 
 pytestmark = pytest.mark.jax
@@ -69,7 +71,10 @@ def test_a_size_that_fails_by_itself_costs_only_the_advice(cli):
 def test_jaxs_own_cache_does_not_hide_the_compilers_heap(cli):
     (cli.folder / "job.py").write_text(JOB)
     environ = {"WARM": "1", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    assert cli("estimate job.py:job", JAX_COMPILATION_CACHE_DIR="jax", **environ).status == 0
+    assert (
+        cli("estimate job.py:job --allow-writes", JAX_COMPILATION_CACHE_DIR="jax", **environ).status
+        == 0
+    )
     stored = " ".join(path.name for path in (cli.folder / "jax").iterdir())
     assert "cumsum" in stored
     assert "program" not in stored
@@ -86,11 +91,43 @@ def test_jaxs_own_cache_does_not_hide_the_compilers_heap(cli):
 )
 def test_what_a_callback_keeps_is_measured(monkeypatch, keep, size):
     kept, sent = [], []
-    monkeypatch.setattr(training, "send", lambda _, **event: sent.append(event))
+    monkeypatch.setattr(training, "send", sent.append)
     callback = training._metered("fn", lambda step, params: kept.append(keep(params)))
     for step in range(3):
         callback(step, {"w": jnp.ones(4 * MIB)})
-    assert sent[-1]["growth"] == pytest.approx(size, rel=0.4, abs=MIB)
+    assert sent[-1].growth == pytest.approx(size, rel=0.4, abs=MIB)
+
+
+def test_every_closed_over_table_is_counted_once():
+    tables = [np.random.default_rng(seed).random(2048, np.float32) for seed in range(100)]
+
+    def look_up(index):
+        return sum(jnp.take(table, index) + (index * table).sum() for table in tables)
+
+    traced = jax.jit(look_up).trace(0)
+    constants, size = Contents(traced.jaxpr).constants, 100 * 8192
+    assert len(constants) == 100
+    assert sum(constant.bytes for constant in listed(constants)) == size
+    # The compiler's own count of the arguments says whether they are passed.
+    lowered = traced.lower()
+    passed = plan_of(lowered.compile(CHEAP_CODE).memory_analysis()).arguments - 4
+    assert passed_constants(lowered) == passed
+    assert embeds_constants() == (passed < size)
+
+
+def test_numpy_arguments_are_copied_unless_the_cpu_can_share_them():
+    block = np.zeros(4096 + 32, np.float32)
+    aligned = block[-block.ctypes.data % 64 // 4 :]
+    shared, shifted, wide = aligned[:4096], aligned[1:4097], np.zeros(4096)
+    assert numpy_copies([shared, jnp.zeros(4096), 3], on_host=True) == 0
+    assert numpy_copies([shifted, wide], on_host=True) == 2 * 4 * 4096
+    assert numpy_copies([shared], on_host=False) == 4 * 4096
+
+
+def test_a_planned_trainers_numpy_batch_is_counted(cli):
+    (cli.folder / "job.py").write_text(JOB.replace("(jnp.ones(num_envs))", "(np.ones(num_envs))"))
+    point = cli("estimate job.py:job --json").opened.record.point
+    assert point.largest.copied_arguments == 4 * 1024
 
 
 def test_the_cache_is_bounded(tmp_path, monkeypatch):
@@ -126,11 +163,11 @@ def test_the_buffers_at_the_peak_are_those_that_xla_lists(lowered, tmp_path):
     if jax.__version_info__ < (0, 9):
         pytest.skip("this XLA does not list what is live at the peak")
     dump = "".join(path.read_text() for path in tmp_path.glob("*.txt"))
-    listed = re.findall(
+    sizes = re.findall(
         r"\}: (\d+) bytes", re.search(r"Live ranges at .*\(peak\):\n((?: +.*\n)+)", dump)[1]
     )
     ours = program.plan.bytes - attribution.groups["packing"]
-    assert ours == pytest.approx(sum(map(int, listed)), rel=0.02)
+    assert ours == pytest.approx(sum(map(int, sizes)), rel=0.02)
 
 
 def test_a_module_in_an_unknown_format_costs_only_the_attribution(lowered):

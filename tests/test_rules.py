@@ -1,88 +1,35 @@
-"""The pure rules: verdicts, the watchdog, the gate and the trends of a run."""
+"""The pure rules: the memory model, the watchdog, the gate and the trends of a run."""
 
 import random
 
 import pytest
 from helpers import budget
 
-from jaxmem.core.budget import DeviceBudget, Limit
-from jaxmem.core.estimate import Estimate, Peak
+from jaxmem.core.budget import DeviceBudget, GpuAllowances, Limit
 from jaxmem.core.plan import Plan
 from jaxmem.core.program import Buffer, Program, Rehearsal
 from jaxmem.core.sizes import GIB, MIB
-from jaxmem.diagnose.plan_rules import Subject, diagnose_plans
+from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
 from jaxmem.diagnose.run_rules import diagnose_run
-from jaxmem.job.trainers import TRAINERS
+from jaxmem.protocol import PoolReading, ProgramReady
 from jaxmem.record.model import Run
 from jaxmem.record.timeline import Sample, Timeline
-from jaxmem.sizing import verdict
+from jaxmem.sizing.evidence import callback_shortfall
 from jaxmem.sizing.model import estimate_process, fit_line
 from jaxmem.supervise.gatekeeper import demands
 from jaxmem.supervise.watchdog import Reading, Watchdog
+from jaxmem.trainers import Trainer
 
 CARD = DeviceBudget("a card", 12 * GIB, Limit(9 * GIB, "75%"), 12 * GIB, True, 9 * GIB)
-
-
-def estimate(size, **more):
-    return Estimate({}, Peak({"all": int(size * GIB)}, "running"), **more)
-
-
-@pytest.mark.parametrize(
-    ("found", "margin", "expected"),
-    [
-        (estimate(3.5), 0.1, "fits"),
-        (estimate(3.7), 0.1, None),
-        (estimate(4.1), 0.1, "too-large"),
-        (estimate(3.9), 0.0, None),
-        (estimate(1, unseen=["host callbacks"]), 0.1, None),
-        (estimate(1, at_least=True), 0.1, "too-large"),
-    ],
-)
-def test_the_verdict_by_estimate(found, margin, expected):
-    assert verdict.by_estimate(found, budget(margin=margin)) == expected
-
-
-@pytest.mark.parametrize(
-    ("peak", "expected"), [(3.8, "fits"), (3.98, "unknown"), (4.01, "too-large")]
-)
-def test_the_verdict_by_trial(peak, expected):
-    trial = Run("t", "trial", outcome="ok", host_peak=int(peak * GIB))
-    assert verdict.by_trial(estimate(3.7), budget(), trial) == expected
-
-
-def test_no_margin_is_thinner_than_what_identical_runs_differ_by():
-    steady, restless = estimate(3.75), estimate(3.75, idle_heap=2 * GIB)
-    trial = Run("t", "trial", outcome="ok", host_peak=3 * GIB)
-    assert [verdict.by_estimate(e, budget(margin=0)) for e in (steady, restless)] == ["fits", None]
-    assert verdict.by_trial(restless, budget(), trial) == "unknown"
-    assert verdict.load(steady, budget(), 0, trial) < 1 < verdict.load(restless, budget(), 0, trial)
-
-
-def test_a_trial_does_not_vouch_for_a_long_run_of_braxs_logger():
-    ppo, trial = TRAINERS["ppo"], Run("t", "trial", outcome="ok", host_peak=GIB)
-    job = {**ppo.preset, "action_repeat": 1, "log_training_metrics": True}
-    short, long, silent = (
-        estimate(1, possible_growth=ppo.possible_growth({**job, **changes}))
-        for changes in ({}, {"num_timesteps": 10**8}, {"log_training_metrics": False})
-    )
-    verdicts = [verdict.by_trial(found, budget(), trial) for found in (short, long, silent)]
-    assert verdicts == ["fits", "unknown", "fits"]
-    (diagnosis,) = diagnose_plans(Subject(long, budget(), "ppo"))
-    assert "log_training_metrics=False" in diagnosis.finding.fix
+GPU = GpuAllowances("a card", cuda_on_host=GIB, context=GIB * 3 // 4)
 
 
 def test_the_cost_of_a_unit_is_not_taken_between_close_neighbours():
     assert fit_line([(64, 1064), (467, 1490), (482, 1482)]) == (1000, 1)
 
 
-def test_the_larger_of_estimate_and_measurement_counts():
-    trial = Run("t", "trial", host_peak=2 * GIB, host_shortfall=GIB)
-    assert verdict.tightest(estimate(1), budget(), trial).needed == 3 * GIB
-    assert verdict.tightest(estimate(3.5), budget(), trial).needed == 3.5 * GIB
-
-
 def test_what_a_callback_keeps_is_scaled_to_the_whole_run():
-    assert verdict.callback_shortfall({"fn": [900, 10, 10]}, 100) == 1000
+    assert callback_shortfall({"fn": [900, 10, 10]}, 100) == 1000
 
 
 def rehearsal(**more):
@@ -93,9 +40,7 @@ def rehearsal(**more):
 
 
 def test_a_gpu_jobs_arrays_are_not_in_host_ram_and_its_host_figure_is_extrapolated():
-    on_cpu, on_card = (
-        estimate_process(rehearsal(), {}, {}, card, False) for card in (None, "H100")
-    )
+    on_cpu, on_card = (estimate_process(rehearsal(), {}, {}, gpu) for gpu in (None, GPU))
     assert on_cpu.pool is None
     assert on_cpu.host.bytes == pytest.approx(4 * GIB, rel=0.02)
     assert on_card.pool.bytes == pytest.approx(3 * GIB, rel=0.04)
@@ -105,10 +50,8 @@ def test_a_gpu_jobs_arrays_are_not_in_host_ram_and_its_host_figure_is_extrapolat
 
 @pytest.mark.parametrize(("constants", "found"), [(3 * GIB, True), (GIB, False)])
 def test_constants_that_preallocation_leaves_no_room_for(constants, found):
-    planned = estimate_process(
-        rehearsal(constants=[Buffer(constants, [1], "f32")]), {}, {}, "a card"
-    )
-    diagnoses = diagnose_plans(Subject(planned, budget(device=CARD), None))
+    planned = estimate_process(rehearsal(constants=[Buffer(constants, [1], "f32")]), {}, {}, GPU)
+    diagnoses = diagnose_plans(SizedJob(planned, budget(device=CARD), Trainer()))
     assert ("outside-pool" in [d.finding.code for d in diagnoses]) == found
 
 
@@ -168,11 +111,26 @@ def test_on_wsl_the_card_is_guarded_too():
 )
 def test_the_gate_keeps_three_accounts(event, card_free, short):
     program = Program("p", Plan(arguments=50 * GIB, outputs=2 * GIB, aliased=GIB, scratch=2 * GIB))
-    event = {"on_host": False, "pool": None, "code": 0, **event}
-    reading, watchdog = Reading(2 * GIB, 20 * GIB, card_free), Watchdog.of(budget(), False)
-    assert [
-        d.where for d in demands(program, event, reading, watchdog, CARD) if not d.fits
-    ] == short
+    pool = PoolReading(**event["pool"]) if "pool" in event else None
+    ready = ProgramReady(program, "on_host" in event, code_bytes=event.get("code", 0), pool=pool)
+    asked = demands(ready, Reading(2 * GIB, 20 * GIB, card_free), 2 * GIB, budget(device=CARD))
+    assert [demand.where for demand in asked if not demand.fits] == short
+
+
+def test_numpy_arguments_count_in_the_pools_estimate_and_at_the_gate():
+    plain, fed = (
+        estimate_process(rehearsal(copied_arguments=size), {}, {}, GPU) for size in (0, GIB)
+    )
+    assert fed.pool.bytes == plain.pool.bytes + GIB
+    ready = ProgramReady(fed.largest, False, pool=PoolReading(in_use=0, limit=9 * GIB))
+    (demand,) = demands(ready, Reading(0, 0), 0, budget(device=CARD))
+    assert demand.needed == 3 * GIB
+
+
+def test_only_embedded_constants_lie_outside_the_pool():
+    constants = [Buffer(3 * GIB, [1], "f32")]
+    planned = estimate_process(rehearsal(constants=constants, passed_constants=GIB), {}, {}, GPU)
+    assert planned.outside_pool.terms["embedded constants"] == 2 * GIB
 
 
 def codes(host=lambda t: GIB, outside=None, mappings=None, compiles=0):

@@ -96,8 +96,8 @@ def test_a_checkpoint_shrinks_whole_episode_gradients(cli):
     [(frozen_mlp, {}), (frozen_conv, {}), (shared_encoder, {"variant": "in-policy"})],
 )
 def test_training_leaves_frozen_weights_unchanged(module, env_args):
-    from jaxmem.record.messages import Choices
-    from jaxmem.worker.built import build
+    from jaxmem.job.options import Choices
+    from jaxmem.worker.building import build
 
     built = build(module.job, Choices({**BRIEF, "run_evals": False}, env_args))
     before = jax.tree.map(np.copy, built.env.weights)

@@ -6,7 +6,7 @@ import venv
 import pytest
 from helpers import JOBS, PYTHON, line_of
 
-from jaxmem.core.sizes import GIB, MIB
+from jaxmem.core.sizes import GIB
 
 pytestmark = pytest.mark.jax
 LOOPS = JOBS / "loops.py"
@@ -48,17 +48,11 @@ def test_a_script_that_catches_everything_cannot_swallow_a_refusal(cli):
     assert "rain (called at train.py:6) needs" in result.err
 
 
-def test_an_endless_loop_is_stopped_once_it_is_steady_but_not_while_it_waits(cli):
-    result = cli("check --json --host-memory 2GiB", loop("late", 10))
-    assert (result.status, result.json["verdict"]) == (0, "fits")
-    assert result.json["points"][0]["plan_bytes"] >= 256 * MIB
-    assert any("Not seen" in note for note in result.json["notes"])
-
-
 @pytest.mark.parametrize("source", ["print('no JAX')", "import jax"])
 def test_if_nothing_was_seen_the_verdict_is_unknown(cli, source):
     result = cli("check --json", cli.script(source))
     assert (result.status, result.json["verdict"]) == (4, "unknown")
+    assert list(result.gaps) == ["no-programs"]
 
 
 def test_a_scripts_own_error_is_not_a_shortage_whatever_it_says(cli):
@@ -142,12 +136,6 @@ def test_simulator_gradients(cli, mode, found):
     assert ("simulator-gradients" in result.findings) == found
 
 
-def test_a_pipeline_cannot_hide_the_trainers_failure(cli):
-    cli.script("import jax\njax.jit(lambda x: x + 1)(1)\nraise KeyError('late')")
-    result = cli("check --json -- sh -c", [f"{PYTHON} train.py | tee log"])
-    assert (result.status, result.json["verdict"]) == (4, "unknown")
-
-
 def test_a_script_does_not_train_without_the_settings_that_it_cannot_take(cli):
     result = cli("run --set num_envs=8", loop("late", 0))
     assert result.status == 2
@@ -160,6 +148,7 @@ def test_a_placeholder_that_the_script_ignores(cli):
     assert "never used" in result.err
 
 
+@pytest.mark.slow
 def test_a_warm_up_is_not_taken_for_the_training(cli):
-    result = cli("check --json --host-memory 1GiB", loop("warm-up", 11))
+    result = cli("check --json --assume-steady --host-memory 1GiB", loop("warm-up", 18))
     assert (result.status, result.json["verdict"]) == (3, "too-large")

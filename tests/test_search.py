@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxmem.job.trainers import TRAINERS
 from jaxmem.sizing.search import Load, search
+from jaxmem.trainers import TRAINERS
 
 LADDERS = st.sampled_from([[2**n for n in range(14)], range(1, 2**30), range(8, 100_000, 8), [64]])
 BASES = st.floats(0.05, 0.9)
@@ -33,11 +33,10 @@ class Simulated:
     def search(self, values, start):
         found = search(values, start, self.estimate, self.trial)
         assert all(value in values for value in self.estimates)
-        if found.value is not None:
-            assert found.verified
-            assert self.estimates[found.value] <= 1
-            assert self.trials[found.value] <= 1
-        return found.value
+        if found is not None:
+            assert self.estimates[found] <= 1
+            assert self.trials[found] <= 1
+        return found
 
 
 def affine(base, ceiling):
@@ -110,9 +109,8 @@ def test_a_jobs_own_error_ends_the_search_at_once():
     assert not job.trials
 
 
-def test_without_a_trial_the_answer_is_not_verified():
-    found = search([1, 2, 4], 1, lambda value: Load(value / 3), lambda _: None)
-    assert (found.value, found.verified) == (2, False)
+def test_without_trials_the_estimates_decide():
+    assert search([1, 2, 4], 1, lambda value: Load(value / 3), lambda _: None) == 2
 
 
 @given(

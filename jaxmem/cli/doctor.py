@@ -7,7 +7,7 @@ from .shared import AsJson
 
 def doctor(wants_json: AsJson = False) -> None:
     """This machine's budgets, its GPUs, and known version clashes."""
-    from ..flows.doctor import examine
+    from ..commands.doctor import examine
     from ..report import terminal
     from ..report.examination import blocks
 

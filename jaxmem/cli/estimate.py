@@ -1,12 +1,12 @@
 from typing import TYPE_CHECKING, Annotated
 
-from .shared import AsJson, job_command, option
+from .shared import AsJson, option, sizing_command
 
 if TYPE_CHECKING:
-    from ..flows.options import Options
+    from ..job.options import Options
 
 
-@job_command
+@sizing_command
 def estimate(
     options: "Options",
     num_envs: Annotated[
@@ -15,7 +15,7 @@ def estimate(
     wants_json: AsJson = False,
 ) -> None:
     """Compile only: the memory at each size, and where it goes."""
-    from ..flows import estimate as flow
+    from ..commands import estimate as command
     from ..job.values import parse_counts
     from ..report.progress import Progress
     from .finish import finish, interrupt_on_termination
@@ -23,5 +23,5 @@ def estimate(
     sizes = [] if num_envs is None else parse_counts(num_envs, "--num-envs")
     interrupt_on_termination()
     with Progress() as progress:
-        session = flow.estimate(options, sizes, progress)
+        session = command.estimate(options, sizes, progress)
     finish(session, wants_json)

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import typer
 
+from ..commands.session import Session
 from ..core.outcome import VERDICT_STATUS
-from ..flows.session import Session
 from ..record.store import open_record
 from ..report import terminal
 from ..report.as_json import as_json

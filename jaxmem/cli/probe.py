@@ -2,17 +2,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .shared import AsJson, job_command, option
+from .shared import AsJson, option, sizing_command
 
 if TYPE_CHECKING:
-    from ..flows.options import Options
+    from ..job.options import Options
 
 
 def _count(flag: str, help_text: str) -> object:
     return typer.Option(flag, help=help_text, metavar="N", min=1, show_default=False)
 
 
-@job_command
+@sizing_command
 def probe(
     options: "Options",
     vary: Annotated[
@@ -28,8 +28,8 @@ def probe(
 
     Writes safe.yaml and a report. Exits 3 if no size fits.
     """
-    from ..flows import probe as flow
-    from ..flows.axes import Bounds
+    from ..commands import probe as command
+    from ..commands.axes import Bounds
     from ..job.values import parse_counts
     from ..report.progress import Progress
     from .finish import finish, interrupt_on_termination
@@ -37,5 +37,5 @@ def probe(
     bounds = Bounds(least, most, multiple_of, parse_counts(values, "--values") if values else None)
     interrupt_on_termination()
     with Progress() as progress:
-        session = flow.probe(options, vary, bounds, progress)
+        session = command.probe(options, vary, bounds, progress)
     finish(session, wants_json)

@@ -5,7 +5,7 @@ import typer
 from .shared import AsJson, job_command
 
 if TYPE_CHECKING:
-    from ..flows.options import Options
+    from ..job.options import Options
 
 
 @job_command
@@ -17,9 +17,9 @@ def run(
     wants_json: AsJson = False,
 ) -> None:
     """Train under guard, with a flight recorder."""
-    from ..flows import run as flow
+    from ..commands import run as command
     from ..report.progress import Progress
     from .finish import finish
 
-    session = flow.run(options, not no_stop, wants_json, Progress())
-    finish(session, wants_json, flow.exit_status(session.record))
+    session = command.run(options, not no_stop, wants_json, Progress())
+    finish(session, wants_json, command.exit_status(session.record))

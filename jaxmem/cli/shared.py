@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +12,7 @@ import typer
 from ..core.errors import BadInput
 
 if TYPE_CHECKING:
-    from ..flows.options import Options
+    from ..job.options import Options
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
@@ -62,7 +62,7 @@ def _options(
         str, option("Share of the budget to leave free. Default: 10%.", "SHARE")
     ] = "10%",
     timeout: Annotated[
-        str | None, option("Limit for each plan or trial (default 30m), or for a run.", "TIME")
+        str | None, option("How long each plan or trial may take, or a run.", "TIME")
     ] = None,
     out: Annotated[
         Path | None, option("The record's folder. Default: a new one under reports/.", "DIR")
@@ -72,12 +72,11 @@ def _options(
     ] = False,
 ) -> "Options":
     from ..core.sizes import parse_duration, parse_margin
-    from ..flows.options import Options
     from ..job.config import Config, load_config, split_network
+    from ..job.options import Choices, Options
     from ..job.target import command_target, parse_target
-    from ..job.trainers import trainer_named
     from ..job.values import parse_assignments
-    from ..record.messages import Choices
+    from ..trainers import trainer_named
 
     invocation: Invocation = context.obj
     if bool(job) == bool(invocation.command):
@@ -122,17 +121,39 @@ def _options(
     )
 
 
-def job_command(command: Callable[..., None]) -> Callable[..., None]:
+def _sizing_options(
+    assume_steady: Annotated[
+        bool,
+        typer.Option(
+            "--assume-steady",
+            help="Trust that a script with flat memory needs no more after it was stopped.",
+        ),
+    ] = False,
+    allow_writes: Annotated[
+        bool, typer.Option("--allow-writes", help="No sandbox: the job changes your real files.")
+    ] = False,
+) -> None:
+    """Fields of `Options`, by the same names."""
+
+
+def sizing_command(command: Callable[..., None]) -> Callable[..., None]:
+    """A `job_command` that plans or tries its job, and does not train it."""
+    return job_command(command, sizing=True)
+
+
+def job_command(command: Callable[..., None], sizing: bool = False) -> Callable[..., None]:
     """Give `command` the shared options, gathered into its first argument."""
     shared = inspect.signature(_options).parameters
+    extra = inspect.signature(_sizing_options).parameters if sizing else {}
     own = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
-        command(_options(**{name: given.pop(name) for name in shared}), **given)
+        options = _options(**{name: given.pop(name) for name in shared})
+        command(replace(options, **{name: given.pop(name) for name in extra}), **given)
 
     first, rest = list(shared.values())[:2], list(shared.values())[2:]
-    parameters = [*first, *own, *rest]
+    parameters = [*first, *own, *rest, *extra.values()]
     gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered

@@ -22,6 +22,17 @@ class DeviceBudget:
 
 
 @dataclass(frozen=True)
+class GpuAllowances:
+    """What a GPU job needs that no plan shows, in bytes."""
+
+    card: str
+    cuda_on_host: int
+    context: int
+    workspace_share: float = 0  # of a program's scratch
+    least_workspace: int = 0
+
+
+@dataclass(frozen=True)
 class Budget:
     host: Limit
     machine: Limit  # what this machine really has; a stated budget never lifts it
@@ -29,6 +40,7 @@ class Budget:
     device: DeviceBudget | None = None
     devices: int = 1
     stated: bool = False  # a figure that holds whatever the machine has free
+    assume_steady: bool = False  # the user vouches for what a script does after it was stopped
 
     def __post_init__(self) -> None:
         if not 0 <= self.margin < 1:

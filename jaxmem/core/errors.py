@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from .gap import Gap
+
 
 class JaxmemError(Exception):
     """Base of jaxmem's errors. The message is written for the user."""
@@ -24,6 +26,14 @@ class DoesNotFit(JaxmemError):
 
 class CannotTell(JaxmemError):
     """There is no verdict, as when the job fails by itself."""
+
+
+class NoEvidence(CannotTell):
+    """A run ended in a way that says nothing about memory."""
+
+    def __init__(self, message: str, gap: Gap) -> None:
+        super().__init__(message)
+        self.gap = gap
 
 
 def unknown(what: str, name: object, choices: Iterable[object]) -> BadInput:

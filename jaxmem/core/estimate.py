@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .gap import Gap
 from .program import Program
 
 Basis = Literal["measured", "planned", "extrapolated"]
 
 BASE = "process base (imports, env, compiled code)"
+COPIED_ARGUMENTS = "NumPy arguments copied in"
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Estimate:
     pool: Peak | None = None
     outside_pool: Peak | None = None
     card: str | None = None
-    unseen: list[str] = field(default_factory=list)  # memory that no plan covers
+    unseen: list[str] = field(default_factory=list)  # the subject of each of `gaps`
     # Set when the watchdog or the gate ended the process first: the true peak is higher.
     at_least: bool = False
     cached: bool = False
@@ -41,6 +43,11 @@ class Estimate:
     running_peak: int = 0  # the host's highest point outside compilation
     idle_heap: int = 0  # freed by the compiler and kept by malloc; it differs from run to run
     possible_growth: int = 0  # the most that the trainer may leak over the run, unseen by a trial
+    gaps: list[Gap] = field(default_factory=list)
+
+    def add_gaps(self, gaps: list[Gap]) -> None:
+        self.gaps = list(dict.fromkeys([*self.gaps, *gaps]))
+        self.unseen = list(dict.fromkeys(gap.unseen for gap in self.gaps))
 
     @property
     def largest(self) -> Program | None:

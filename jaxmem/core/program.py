@@ -19,6 +19,10 @@ OTHER_CODE = "other code"
 PACKING = "packing"
 UNATTRIBUTED = "not attributed"
 
+# What `Program.unseen` may hold.
+HOST_CALLBACKS = "host callbacks"
+FOREIGN_CALLS = "Warp's or another library's own allocations"
+
 
 @dataclass
 class Buffer:
@@ -73,6 +77,14 @@ class Program:
     state: list[Buffer] = field(default_factory=list)  # a reset's outputs
     unseen: list[str] = field(default_factory=list)
     attribution: Attribution | None = None
+    # Arguments that are NumPy arrays, which each call copies to each device.
+    copied_arguments: int = 0
+    passed_constants: int = 0  # the constants that it takes as arguments, and does not embed
+
+    @property
+    def added(self) -> int:
+        """What a call allocates on each device."""
+        return self.plan.added + self.copied_arguments
 
     @property
     def constant_bytes(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..core import program as groups
@@ -11,9 +11,9 @@ from ..core.estimate import BASE, Estimate
 from ..core.finding import Finding
 from ..core.program import Buffer, Program
 from ..core.sizes import KIB, MIB, format_size
-from ..job.trainers import replay_size
 from ..machine.allocator import OLD_FRACTION
-from ..sizing.verdict import is_squeezed
+from ..sizing.accounts import is_squeezed
+from ..trainers.base import Trainer
 
 NOTABLE = 64 * MIB
 # Every job has a rollout, contacts and an evaluator; they are findings only when they dominate.
@@ -21,10 +21,17 @@ DOMINANT = 256 * MIB
 
 
 @dataclass(frozen=True)
-class Subject:
+class Diagnosis:
+    finding: Finding
+    # Settings that should cure it. The command plans again with them, to show what they save.
+    remedy: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class SizedJob:
     estimate: Estimate
     budget: Budget
-    trainer: str | None
+    trainer: Trainer
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -51,16 +58,14 @@ class Subject:
         resets = self.with_role("reset")
         return sorted(resets[0].state, key=lambda leaf: -leaf.bytes) if resets else []
 
+    def with_advice(self, finding: Finding, group: str) -> Diagnosis:
+        advice = self.trainer.advice(group, self.settings)
+        message, fix = finding.message + advice.detail, advice.fix or finding.fix
+        return Diagnosis(replace(finding, message=message, fix=fix), advice.settings)
+
     def each_env(self, size: int) -> str:
         envs = self.settings.get("num_envs")
         return f", {format_size(size * self.budget.devices / envs)} for each env" if envs else ""
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    finding: Finding
-    # Settings that should cure it. The flow plans again with them, to show what they save.
-    remedy: dict[str, Any] | None = None
 
 
 def _names(buffers: list[Buffer]) -> str:
@@ -72,7 +77,7 @@ def _source(buffers: list[Buffer]) -> str | None:
     return next((buffer.source for buffer in buffers if buffer.source), None)
 
 
-def per_env_activations(job: Subject) -> Iterator[Diagnosis]:
+def per_env_activations(job: SizedJob) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: b.group == groups.ENV_NETWORKS)
     what = "A network inside the env holds {} of activations"
     if not job.notable(size):  # a renderer or a hand-written net has the same cure
@@ -87,7 +92,7 @@ def per_env_activations(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("per-env-activations", message, size, _source(found), fix))
 
 
-def replicated_state(job: Subject) -> Iterator[Diagnosis]:
+def replicated_state(job: SizedJob) -> Iterator[Diagnosis]:
     """State whose shape in each env is that of a constant, or of one row of a constant."""
     constants = [c for program in job.with_role("reset") for c in program.constants]
     copies = [
@@ -114,7 +119,7 @@ def replicated_state(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("replicated-state", message, size, copies[0][1].source, fix))
 
 
-def captured_constant(job: Subject) -> Iterator[Diagnosis]:
+def captured_constant(job: SizedJob) -> Iterator[Diagnosis]:
     programs = job.estimate.programs
     program = max(programs, key=lambda p: p.constant_bytes + p.unbuilt_constants, default=None)
     size = program.constant_bytes + program.unbuilt_constants if program else 0
@@ -142,35 +147,27 @@ def captured_constant(job: Subject) -> Iterator[Diagnosis]:
         )
 
 
-def rollout_buffer(job: Subject) -> Iterator[Diagnosis]:
+def rollout_buffer(job: SizedJob) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: b.group == groups.ROLLOUT)
     if not job.dominant(size):
         return
     message = f"The rollout and its copies hold {format_size(size)}, the largest {found[0].type}."
-    remedy = None
-    if job.trainer == "ppo":
-        message += " It is sized by batch_size * num_minibatches * unroll_length, not by num_envs."
-        if job.settings["unroll_length"] > 1:
-            remedy = {"unroll_length": job.settings["unroll_length"] // 2}
     fix = "Encode or narrow the observations inside the env, or collect fewer steps for an update."
-    yield Diagnosis(Finding("rollout-buffer", message, size, _source(found), fix), remedy)
+    finding = Finding("rollout-buffer", message, size, _source(found), fix)
+    yield job.with_advice(finding, groups.ROLLOUT)
 
 
-def replay_buffer(job: Subject) -> Iterator[Diagnosis]:
+def replay_buffer(job: SizedJob) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: b.group == groups.REPLAY)
     if not job.dominant(size):
         return
-    message, remedy = f"The replay buffer and its copies hold {format_size(size)}.", None
-    if job.trainer == "sac":
-        rows = replay_size(job.settings)
-        if not job.settings.get("max_replay_size"):
-            message += f" max_replay_size is unset, so it is sized for all {rows:,} steps."
-        remedy = {"max_replay_size": min(1_000_000, rows // 2)}
+    message = f"The replay buffer and its copies hold {format_size(size)}."
     fix = "Set a smaller max_replay_size; num_envs makes no difference."
-    yield Diagnosis(Finding("replay-buffer", message, size, _source(found), fix), remedy)
+    finding = Finding("replay-buffer", message, size, _source(found), fix)
+    yield job.with_advice(finding, groups.REPLAY)
 
 
-def grows_with_steps(job: Subject) -> Iterator[Diagnosis]:
+def grows_with_steps(job: SizedJob) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: b.group == groups.RESULTS)
     if not job.notable(size):
         return
@@ -179,14 +176,11 @@ def grows_with_steps(job: Subject) -> Iterator[Diagnosis]:
         f" {found[0].type}. It grows with the length of the run, so a short test does not show it."
     )
     fix = "Reduce the metrics inside the loop, or run the loop in several shorter calls."
-    remedy = None
-    if job.trainer in ("ppo", "sac"):
-        fix = "Raise num_evals, which shortens each epoch."
-        remedy = {"num_evals": 10 * max(job.settings.get("num_evals", 1) - 1, 1) + 1}
-    yield Diagnosis(Finding("grows-with-steps", message, size, _source(found), fix), remedy)
+    finding = Finding("grows-with-steps", message, size, _source(found), fix)
+    yield job.with_advice(finding, groups.RESULTS)
 
 
-def evaluator_peak(job: Subject) -> Iterator[Diagnosis]:
+def evaluator_peak(job: SizedJob) -> Iterator[Diagnosis]:
     evaluator = max(job.with_role("evaluation"), key=lambda p: p.plan.bytes, default=None)
     training = max((p.plan.bytes for p in job.with_role("epoch")), default=0)
     if (
@@ -209,7 +203,7 @@ def evaluator_peak(job: Subject) -> Iterator[Diagnosis]:
     )
 
 
-def weak_typed_state(job: Subject) -> Iterator[Diagnosis]:
+def weak_typed_state(job: SizedJob) -> Iterator[Diagnosis]:
     weak = [leaf for leaf in job.state() if "weak" in leaf.traits]
     size = sum(leaf.bytes for leaf in weak)
     if size >= NOTABLE:
@@ -225,7 +219,7 @@ def weak_typed_state(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("weak-typed-state", message, size, source, fix))
 
 
-def mjx_contacts(job: Subject) -> Iterator[Diagnosis]:
+def mjx_contacts(job: SizedJob) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: "contacts" in b.traits)
     if job.dominant(size):
         message = (
@@ -239,7 +233,7 @@ def mjx_contacts(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("mjx-contacts", message, size, _source(found), fix))
 
 
-def simulator_gradients(job: Subject) -> Iterator[Diagnosis]:
+def simulator_gradients(job: SizedJob) -> Iterator[Diagnosis]:
     size, found = job.heaviest(lambda b: "simulator-gradient" in b.traits)
     if job.notable(size):
         message = (
@@ -250,7 +244,7 @@ def simulator_gradients(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("simulator-gradients", message, size, _source(found), fix))
 
 
-def compile_peak(job: Subject) -> Iterator[Diagnosis]:
+def compile_peak(job: SizedJob) -> Iterator[Diagnosis]:
     estimate, host = job.estimate, job.estimate.host
     above = host.bytes - estimate.running_peak
     if host.phase.startswith("compiling") and BASE not in host.terms and above >= 2 * DOMINANT:
@@ -263,7 +257,7 @@ def compile_peak(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("compile-peak", message, above, site, fix))
 
 
-def training_metrics(job: Subject) -> Iterator[Diagnosis]:
+def training_metrics(job: SizedJob) -> Iterator[Diagnosis]:
     if (size := job.estimate.possible_growth) >= DOMINANT:
         message = (
             "With log_training_metrics, Brax compiles anew for each number of episodes that end"
@@ -273,7 +267,7 @@ def training_metrics(job: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("recompilation", message, size, None, fix))
 
 
-def outside_pool(job: Subject) -> Iterator[Diagnosis]:
+def outside_pool(job: SizedJob) -> Iterator[Diagnosis]:
     card, outside = job.budget.device, job.estimate.outside_pool
     if card is None or outside is None or card.free is None:
         return
@@ -306,5 +300,5 @@ RULES = (
 )
 
 
-def diagnose_plans(job: Subject) -> list[Diagnosis]:
+def diagnose_plans(job: SizedJob) -> list[Diagnosis]:
     return [diagnosis for rule in RULES for diagnosis in rule(job)]

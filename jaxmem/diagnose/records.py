@@ -2,8 +2,9 @@
 
 from ..core.sizes import format_duration, format_size
 from ..record.store import Opened
+from ..sizing.growth import growth_of
 from .logs import Explanation, explain_log
-from .run_rules import diagnose_run, growth_of
+from .run_rules import diagnose_run
 
 _NEARLY_FULL = 0.9
 

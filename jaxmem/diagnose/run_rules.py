@@ -1,51 +1,12 @@
 """Findings that a run's timeline shows. They serve as live warnings and in the record alike."""
 
-from collections import Counter
-
 from ..core.budget import Budget
 from ..core.finding import Finding
 from ..core.sizes import GIB, MIB, format_duration, format_size
 from ..machine.allocator import OLD_FRACTION
 from ..record.model import Run
 from ..record.timeline import Timeline
-from ..sizing.trend import Growth, steady_growth
-
-# Brax itself compiles its epoch and its evaluator twice each.
-REPEATED_COMPILES = 4
-_ENDING_SAMPLES, _ENDING_SECONDS = 10, 5.0
-
-
-def settled_from(timeline: Timeline) -> float:
-    """When start-up ended: after the last compilation, but for a function that never stops being
-    compiled, and for what a job that had been running for long does in its last moments."""
-    (name, _), count = _most_compiled(timeline)
-    endless = name if count >= REPEATED_COMPILES else None
-    events = [
-        event
-        for event in timeline.events
-        if event["kind"] in ("compiled", "phase")
-        and str(event.get("name")).split()[-1:] != [endless]
-    ]
-    end = timeline.samples[-1].t if timeline.samples else 0
-    earlier = [event for event in events if event["t"] < end - _ENDING_SECONDS]
-    if (
-        earlier
-        and str(earlier[-1].get("name")).startswith("running")
-        and end - earlier[-1]["t"] > end / 4
-    ):
-        events = earlier
-    first = [event["t"] for event in timeline.of_kind("compiled")[:1]]
-    return max([*first, *(event["t"] for event in events)], default=0)
-
-
-def growth_of(timeline: Timeline, account: str = "host") -> Growth | None:
-    start = settled_from(timeline)
-    readings = ((s.t, getattr(s, account)) for s in timeline.samples if s.t > start)
-    points = [(t, size) for t, size in readings if size is not None]
-    # A process frees its memory as it ends, which says nothing of the trend before.
-    tail = points[-_ENDING_SAMPLES:]
-    end = max(reversed(tail), key=lambda point: point[1])[0] if tail else 0
-    return steady_growth([point for point in points if point[0] <= end])
+from ..sizing.growth import REPEATED_COMPILES, growth_of, most_compiled
 
 
 def _growing(timeline: Timeline, account: str, what: str, limit: int | None) -> str | None:
@@ -63,16 +24,11 @@ def _growing(timeline: Timeline, account: str, what: str, limit: int | None) -> 
     return message
 
 
-def _most_compiled(timeline: Timeline) -> tuple[tuple[str, str | None], int]:
-    counts = Counter((e.get("name", ""), e.get("site")) for e in timeline.of_kind("compiled"))
-    return counts.most_common(1)[0] if counts else (("", None), 0)
-
-
 def diagnose_run(
     run: Run, timeline: Timeline, budget: Budget, max_mappings: int | None
 ) -> list[Finding]:
     findings = []
-    (name, site), compiles = _most_compiled(timeline)
+    (name, site), compiles = most_compiled(timeline)
     repeated = compiles >= REPEATED_COMPILES
     card, last = budget.device, timeline.samples[-1] if timeline.samples else None
 

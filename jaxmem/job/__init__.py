@@ -1,1 +1,1 @@
-"""Jobs, their trainers' rules, and config files. No JAX."""
+"""Jobs, options and config files. No JAX."""

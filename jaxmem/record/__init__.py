@@ -1,1 +1,1 @@
-"""The on-disk format, and the messages between child and supervisor."""
+"""The on-disk format."""

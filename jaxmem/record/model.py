@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from ..core.budget import Budget
 from ..core.estimate import Estimate
 from ..core.finding import Finding
+from ..core.gap import Gap
 from ..core.outcome import Outcome, Verdict
 from ..core.program import Program
 
@@ -50,6 +51,9 @@ class Run:
     # What the full-length job needs beyond this trial.
     host_shortfall: int = 0
     pool_shortfall: int = 0
+    gaps: list[Gap] = field(default_factory=list)  # what this run did not show
+    calls: dict[str, int] = field(default_factory=dict)  # of the job's own programs
+    empty_loops: list[str] = field(default_factory=list)  # the lines of scans of no steps
 
     def value(self, name: str) -> Any:
         return self.env_args.get(name, self.settings.get(name))
@@ -67,6 +71,7 @@ class Answer:
     changes: dict[str, Any] = field(default_factory=dict)  # from the job as it was given
     keeps_learning: bool = True
     command: str | None = None
+    has_gaps: bool = False  # what was seen of it fits, but not all was seen
 
 
 @dataclass
@@ -97,6 +102,7 @@ class Record:
     notes: list[str] = field(default_factory=list)
     next_command: str | None = None
     finished: bool = False
+    gaps: list[Gap] = field(default_factory=list)  # those that are open
 
     @property
     def trials(self) -> list[Run]:

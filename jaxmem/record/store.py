@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..core.errors import BadInput
+from ..core.gap import unplanned
 from .model import FORMAT, Record, parse
 from .privacy import Scrubber
 from .recorder import Recorder, write_whole
@@ -148,6 +149,9 @@ def open_record(path: Path) -> Opened:
         raise
     except (ValueError, TypeError, KeyError, RecursionError):
         raise BadInput(f"The record at {path} is damaged: {file.name} is not its JSON.") from None
+    for point in record.points:
+        if not point.gaps:  # the first release kept only their subjects
+            point.add_gaps([unplanned("not-planned", "host", what) for what in point.unseen])
     runs = file.parent / "runs"
     timelines = {
         run.name: read_timeline(runs / f"{Path(run.name).name}.jsonl") for run in record.runs

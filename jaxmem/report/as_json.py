@@ -66,6 +66,10 @@ def as_json(record: Record, folder: str | None) -> dict[str, Any]:
     if record.kind == "run":
         return {**result, **_run(record.runs[-1] if record.runs else Run("", "train"))}
     result["points"] = [_point(point) for point in record.points]
+    result["gaps"] = [
+        {"code": gap.code, "account": gap.account, "message": gap.message, "source": gap.source}
+        for gap in record.gaps
+    ]
     result["trials"] = [_run(run) for run in record.trials]
     if record.kind == "estimate":
         line = cost_line(record) or (None, None)
@@ -73,4 +77,5 @@ def as_json(record: Record, folder: str | None) -> dict[str, Any]:
     result.update(verdict=record.verdict, nearest=_answer(record.nearest))
     if record.kind == "probe":
         return {**result, "safe": _answer(record.safe)}
-    return {**result, "verified": any(run.outcome == "ok" for run in record.trials)}
+    tried = any(run.outcome == "ok" for run in record.trials)
+    return {**result, "verified": tried and not record.gaps}

@@ -1,7 +1,7 @@
 """The view of `jaxmem doctor`."""
 
+from ..commands.doctor import Examination, GpuState
 from ..core.sizes import format_size
-from ..flows.doctor import Examination, GpuState
 from .blocks import Block, Headline, Paragraph, Table
 from .causes import causes
 

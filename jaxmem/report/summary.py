@@ -6,7 +6,8 @@ from ..core.estimate import Estimate, spell
 from ..core.outcome import OUT_OF_MEMORY
 from ..core.sizes import format_duration, format_size
 from ..record.model import Answer, Record, Run
-from ..sizing import verdict
+from ..sizing.evidence import Evidence
+from ..sizing.judge import Judgement, judge
 from ..sizing.model import fit_line
 from .blocks import Block, Code, Headline, Paragraph, Table, Tone
 from .causes import causes
@@ -62,7 +63,9 @@ def headline(record: Record) -> Headline:
     detail = f"Budget: {format_size(host.bytes)} of host RAM ({host.origin})"
     if (card := record.budget.device) and not record.cards:
         detail += f"; {format_size(card.pool.bytes)} of GPU pool ({card.pool.origin})"
-    return Headline(f"Estimate for {device_name(record)}", f"{detail}.", "good")
+    return Headline(
+        f"Estimate for {device_name(record)}", f"{detail}.", "unsure" if record.gaps else "good"
+    )
 
 
 def trial_of(record: Record, point: Estimate) -> Run | None:
@@ -72,15 +75,24 @@ def trial_of(record: Record, point: Estimate) -> Run | None:
     return next(same, None)
 
 
+def judgement_of(record: Record, point: Estimate) -> Judgement:
+    budget = record.cards.get(point.card or "", record.budget)
+    return judge(Evidence(point, trial_of(record, point)), budget)
+
+
 def standing(record: Record, point: Estimate) -> str:
-    budget, trial = record.cards.get(point.card or "", record.budget), trial_of(record, point)
+    judgement, trial = judgement_of(record, point), trial_of(record, point)
     if trial and trial.outcome != "ok":
         return trial.outcome or "cut short"
-    if verdict.tightest(point, budget, trial).share > 1 or point.at_least:
+    if judgement.verdict == "too-large":
         return "too large"
-    if verdict.load(point, budget, budget.margin, trial) > 1:
+    if judgement.verdict_with_margin == "fits":
+        return "fits, verified" if trial else "fits"
+    if any(gap.code == "no-work" for gap in judgement.gaps):
+        return "makes no update"
+    if judgement.load > 1:
         return "inside the margin"
-    return "fits, verified" if trial else "needs a trial" if point.unseen else "fits"
+    return "not all seen" if trial else "needs a trial"
 
 
 def ordered_points(record: Record) -> list[Estimate]:
@@ -155,6 +167,8 @@ def groups_table(record: Record) -> Table | None:
 def _nearest(answer: Answer) -> Paragraph:
     peak = format_size(answer.device_peak_bytes or answer.host_peak_bytes)
     effect = "The batch stays the same." if answer.keeps_learning else "That changes learning."
+    if answer.has_gaps:
+        return Paragraph(f"{spell(answer.changes)}, at {peak}.", "Fits as far as it was seen:")
     return Paragraph(
         f"{spell(answer.changes)}, planned at {peak} and not run. {effect}", "Nearest that fits:"
     )
@@ -164,6 +178,10 @@ def conclusion(record: Record) -> list[Block]:
     blocks: list[Block] = []
     if (failed := record.failed_run) and failed.traceback and record.kind != "run":
         blocks.append(Code(failed.traceback.strip()))
+    # One gap can stand in two accounts.
+    for gap in {gap.message: gap for gap in record.gaps}.values():
+        source = f" ({gap.source})" if gap.source else ""
+        blocks.append(Paragraph(f"{gap.unseen}{source}. {gap.remedy}", "Not seen:"))
     if record.nearest:
         blocks.append(_nearest(record.nearest))
     if record.safe and record.safe.command:
@@ -173,8 +191,6 @@ def conclusion(record: Record) -> list[Block]:
 
 def remarks(record: Record) -> list[Block]:
     notes, point = list(record.notes), record.point
-    if point and point.unseen and record.kind != "run":
-        notes.append(f"No plan covers {' or '.join(point.unseen)}.")
     for peak in filter(
         None, (point.pool, point.outside_pool, point.host) if point and point.pool else ()
     ):

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..core.estimate import BASE, Estimate, Peak
-from ..core.program import Program, Rehearsal
-from ..core.sizes import GIB, MIB
+from ..core.budget import GpuAllowances
+from ..core.estimate import BASE, COPIED_ARGUMENTS, Estimate, Peak
+from ..core.gap import Account, Gap, unplanned
+from ..core.program import FOREIGN_CALLS, HOST_CALLBACKS, Program, Rehearsal
+from ..core.sizes import MIB
 
 # Thread stacks, malloc's per-thread arenas and the code pages that only a run touches.
 RUNTIME = 24 * MIB
@@ -14,36 +16,36 @@ RUNTIME = 24 * MIB
 EMBEDDED_COPIES = 11
 PASSED_COPIES = 2
 
-# Allowances for a GPU. None has been measured on one.
-CUDA_ON_HOST = int(1.5 * GIB)
-CUDA_CONTEXT = int(0.75 * GIB)
-WORKSPACE_SHARE = 0.05
-WORKSPACE_LEAST = 64 * MIB
-
 
 def estimate_process(
     rehearsal: Rehearsal,
     settings: dict[str, Any],
     env_args: dict[str, Any],
-    card: str | None = None,
-    present: bool = True,
+    gpu: GpuAllowances | None = None,
 ) -> Estimate:
-    """`card` names the GPU, if any; `present` says whether it did the compiling."""
-    phases = list(_host_phases(rehearsal, card is None, present))
+    """The peak of each account. `gpu` is None for a job on the CPU."""
+    phases = list(_host_phases(rehearsal, gpu))
     host = max(phases, key=lambda peak: peak.bytes)
-    unseen = sorted({name for program in rehearsal.programs for name in program.unseen})
-    estimate = Estimate(
-        settings, _tidy(host), rehearsal.programs, env_args, card=card, unseen=unseen
-    )
+    estimate = Estimate(settings, _tidy(host), rehearsal.programs, env_args)
+    estimate.add_gaps(list(_gaps(rehearsal.programs, gpu is not None)))
     estimate.cached, estimate.embeds_constants = rehearsal.cached, rehearsal.embeds_constants
     estimate.process_start, estimate.idle_heap = rehearsal.start, rehearsal.idle_heap
     estimate.running_peak = max(p.bytes for p in phases if not p.phase.startswith("compiling"))
-    if card:
-        pools = (_pool(rehearsal, program, present) for program in rehearsal.programs)
-        estimate.pool = _tidy(max(pools, key=lambda peak: peak.bytes))
-        estimate.outside_pool = _tidy(_outside_pool(rehearsal))
+    if gpu:
+        pools = (_pool(rehearsal, program, gpu) for program in rehearsal.programs)
+        estimate.card, estimate.pool = gpu.card, _tidy(max(pools, key=lambda peak: peak.bytes))
+        estimate.outside_pool = _tidy(_outside_pool(rehearsal, gpu))
         estimate.host.basis = "extrapolated"
     return estimate
+
+
+def _gaps(programs: list[Program], on_gpu: bool) -> Iterator[Gap]:
+    sites = {what: program.site for program in reversed(programs) for what in program.unseen}
+    if HOST_CALLBACKS in sites:
+        yield unplanned("callback", "host", HOST_CALLBACKS, sites[HOST_CALLBACKS])
+    if FOREIGN_CALLS in sites:
+        account: Account = "outside-pool" if on_gpu else "host"
+        yield unplanned("foreign-call", account, FOREIGN_CALLS, sites[FOREIGN_CALLS])
 
 
 def with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
@@ -63,11 +65,11 @@ def _tidy(peak: Peak) -> Peak:
     return peak
 
 
-def _host_phases(rehearsal: Rehearsal, on_cpu: bool, present: bool) -> Iterator[Peak]:
-    programs = rehearsal.programs
+def _host_phases(rehearsal: Rehearsal, gpu: GpuAllowances | None) -> Iterator[Peak]:
+    programs, on_cpu = rehearsal.programs, gpu is None
     always = {"runtime (allowance)": RUNTIME, "the job's other processes": rehearsal.others}
-    if not on_cpu:
-        always["CUDA libraries (allowance)"] = CUDA_ON_HOST // (2 if present else 1)
+    if gpu:
+        always["CUDA libraries (allowance)"] = gpu.cuda_on_host
     copies = EMBEDDED_COPIES if rehearsal.embeds_constants else PASSED_COPIES
     always["randomised model (extrapolated)"] = copies * max(p.unbuilt_constants for p in programs)
     again, kept_so_far = "second compilations (extrapolated)", 0
@@ -88,33 +90,35 @@ def _host_phases(rehearsal: Rehearsal, on_cpu: bool, present: bool) -> Iterator[
         if on_cpu:
             terms["resident arrays"] = arrays
             terms["outputs and scratch"] = program.plan.added * program.devices
-            if not rehearsal.embeds_constants:
-                terms["constants copied in"] = program.copied_constants
+            terms[COPIED_ARGUMENTS] = program.copied_arguments * program.devices
+            terms["constants copied in"] = program.copied_constants
         yield Peak(terms, f"running {program.name}")
 
 
-def _pool(rehearsal: Rehearsal, program: Program, present: bool) -> Peak:
+def _pool(rehearsal: Rehearsal, program: Program, gpu: GpuAllowances) -> Peak:
     terms = {
         "resident arrays": program.resident_per_device,
         "arrays made with the env": rehearsal.held,
         "outputs and scratch": program.plan.added,
-        "constants copied in": 0 if rehearsal.embeds_constants else program.copied_constants,
+        "constants copied in": program.copied_constants,
+        COPIED_ARGUMENTS: program.copied_arguments,
+        "kernel workspace (allowance)": max(
+            gpu.least_workspace, int(gpu.workspace_share * program.plan.scratch)
+        ),
     }
-    if not present:
-        workspace = max(WORKSPACE_LEAST, int(WORKSPACE_SHARE * program.plan.scratch))
-        terms["kernel workspace (allowance)"] = workspace
     return Peak(terms, f"running {program.name}")
 
 
-def _outside_pool(rehearsal: Rehearsal) -> Peak:
+def _outside_pool(rehearsal: Rehearsal, gpu: GpuAllowances) -> Peak:
     """Each executable keeps its own copy of its embedded constants, outside the pool."""
-    embedded = sum(
-        (program.constant_bytes + program.unbuilt_constants) * (2 if program.repeat_keeps else 1)
-        for program in rehearsal.programs
-    )
+    embedded = 0
+    for program in rehearsal.programs:
+        size = max(0, program.constant_bytes - program.passed_constants)
+        size += program.unbuilt_constants if rehearsal.embeds_constants else 0
+        embedded += size * (2 if program.repeat_keeps else 1)
     terms = {
-        "CUDA context and libraries (allowance)": CUDA_CONTEXT,
-        "embedded constants": embedded if rehearsal.embeds_constants else 0,
+        "CUDA context and libraries (allowance)": gpu.context,
+        "embedded constants": embedded,
     }
     return Peak(terms, "training", "extrapolated")
 

@@ -21,31 +21,25 @@ class Load:
     noise: float = 0.0  # by how much a trial may differ
 
 
-@dataclass(frozen=True)
-class Found:
-    value: int | None
-    verified: bool = False
-
-
 def search(
     values: Sequence[int],
     start: int,
     estimate: Callable[[int], Load],
     trial: Callable[[int], float | None],
-) -> Found:
-    """`trial` returns None if it cannot be run, and infinity if it ran out of memory."""
+) -> int | None:
+    """`trial` returns None if none is wanted, and infinity if it ran out of memory."""
     if not values:
-        return Found(None)
+        return None
     state = _Search(values, estimate)
     state.look(min(max(bisect_right(values, start) - 1, 0), len(values) - 1))
     failures = 0
     while (index := state.best()) is not None:
         measured = trial(values[index])
         if measured is None or measured <= 1:
-            return Found(values[index], verified=measured is not None)
+            return values[index]
         failures += 1
         state.correct(index, measured, failures)
-    return Found(None)
+    return None
 
 
 class _Search:

@@ -1,12 +1,13 @@
 """The gate's rule: may this program run?"""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from ..core.budget import DeviceBudget
+from ..core.budget import Budget
 from ..core.program import Program
 from ..core.sizes import format_size
-from .watchdog import Reading, Watchdog
+from ..protocol import PoolReading, ProgramReady
+from .watchdog import Reading
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,14 @@ class Demand:
         )
 
 
-def demands(
-    program: Program,
-    event: dict[str, Any],
-    reading: Reading,
-    watchdog: Watchdog,
-    card: DeviceBudget | None,
-) -> list[Demand]:
+def demands(ready: ProgramReady, reading: Reading, headroom: int, budget: Budget) -> list[Demand]:
     """What the program asks of each account whose state is known. No margin applies."""
-    added = program.plan.added
-    if event["on_host"]:
-        return [Demand("host", "host RAM", added * program.devices, watchdog.headroom(reading))]
-    found, pool = [], event["pool"] or {}
-    limits = [n for n in (pool.get("limit"), card and card.pool.bytes) if n]
-    in_use, reserved = pool.get("in_use"), pool.get("reserved")
+    added, card = ready.program.added, budget.device
+    if ready.on_host:
+        return [Demand("host", "host RAM", ready.pending + added * ready.program.devices, headroom)]
+    found, pool = [], ready.pool or PoolReading()
+    limits = [n for n in (pool.limit, card and card.pool.bytes) if n]
+    in_use, reserved = pool.in_use, pool.reserved
     if limits and in_use is not None:
         # The script may have set its own fraction, so its allocator's word comes first.
         stated = card is not None and "--device-memory" in card.pool.origin
@@ -50,6 +45,6 @@ def demands(
     if reading.card_free is not None:
         # The pool takes from the card what it does not hold yet; constants never come from it.
         spare = reserved - in_use if reserved and in_use is not None else 0
-        growth = max(0, added - spare) if reserved or not pool else 0
-        found.append(Demand("device", "on the card", growth + event["code"], reading.card_free))
+        growth = max(0, added - spare) if reserved or not ready.pool else 0
+        found.append(Demand("device", "on the card", growth + ready.code_bytes, reading.card_free))
     return found

@@ -1,9 +1,10 @@
 """Stands between the supervisor and a job, as the parent of all that the job leaves behind.
 
-Run by path with `python -I -S keeper.py LIFELINE REPORT MODE COMMAND...`. It writes the job's pid,
+Run by path with `python -I -S keeper.py LIFELINE REPORT MODE SCRATCH COMMAND...`. It writes the job's pid,
 the signals that it gets itself, and the job's wait status and high-water mark, to the descriptor
 REPORT. In mode `trial` it pauses the job while the supervisor is suspended, and kills the whole tree
-when the job ends or when LIFELINE closes, as it does if the supervisor dies.
+when the job ends or when LIFELINE closes, as it does if the supervisor dies. In that case it
+also removes the sandbox's SCRATCH folders.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ import time
 
 _PDEATHSIG, _SUBREAPER = 1, 36
 _FOR_THE_JOB = ("INT", "QUIT", "TERM", "HUP", "USR1", "USR2")
+_REMOVE = 'chmod -R u+rwX "$@"; rm -rf "$@"'  # the kernel leaves folders that nobody may enter
 
 
 def _prctl(option: int, value: int) -> None:
@@ -29,16 +31,18 @@ def _stat(pid: int | str) -> list[bytes]:
     return [b"", b""]
 
 
-def _children() -> list[int]:
-    me = str(os.getpid()).encode()
-    return [int(name) for name in os.listdir("/proc") if name.isdigit() and _stat(name)[1] == me]
+def _descendants() -> list[int]:
+    stats = {int(name): _stat(name) for name in os.listdir("/proc") if name.isdigit()}
+    found = [os.getpid()]
+    for parent in found:
+        found += [pid for pid, (_, up) in stats.items() if up == b"%d" % parent]
+    return found[1:]
 
 
 def _kill_all() -> None:
-    """Each generation becomes this process's own as its parents die."""
     with contextlib.suppress(ChildProcessError):
         while True:
-            for pid in _children():
+            for pid in _descendants():
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -78,7 +82,7 @@ def main() -> None:
     _prctl(_SUBREAPER, 1)
     keeper, job = os.getpid(), os.fork()
     if job == 0:
-        _become_the_job(sys.argv[4:], is_trial, keeper)
+        _become_the_job(sys.argv[5:], is_trial, keeper)
     tell("pid", job)
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -102,8 +106,14 @@ def main() -> None:
                 break
             with contextlib.suppress(BlockingIOError):
                 os.read(woken, 4096)
-    if is_trial:
-        _kill_all()
+    if not is_trial:
+        return
+    for pid in _descendants():
+        if _stat(pid)[0] != b"Z":
+            tell("left", pid)
+    _kill_all()
+    if sys.argv[4] and select.select([lifeline], [], [], 0)[0]:
+        os.execvp("sh", ["sh", "-c", _REMOVE, "sh", *sys.argv[4].split(os.pathsep)])
 
 
 if __name__ == "__main__":

@@ -4,26 +4,27 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
-from ..record.messages import CHANNEL
+from .launch import Launch
 
 WORKER = [sys.executable, "-m", "jaxmem.worker.main"]
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _BOOT = str(Path(__file__).parent.parent / "worker" / "boot")
 
-Output = Literal["log", "inherit", "stderr"]
-
 
 class Process:
-    def __init__(
-        self, argv: list[str], environ: Mapping[str, str], channel: str, trial: bool, output: Output
-    ) -> None:
+    def __init__(self, launch: Launch, sockets: dict[str, str]) -> None:
+        """`sockets` are the variables that tell the hook where to connect."""
+        argv, environ, trial, output = launch.argv, launch.environ, launch.is_sizing, launch.output
+        scratch: list[str] = []
+        if sandbox := launch.sandbox:
+            argv, environ = sandbox.command(argv), {**environ, **sandbox.environ}
+            scratch = sandbox.folders
         self.pid: int | None = None
         self.status: int | None = None  # negative for a signal
         self.high_water = 0
+        self.left_running: list[int] = []  # what the keeper found when the command had ended
         self.signalled_at: dict[int, float] = {}  # when the keeper last got each signal
         self._told = b""
         path = os.pathsep.join(filter(None, [_BOOT, environ.get("PYTHONPATH")]))
@@ -33,10 +34,15 @@ class Process:
         try:
             for descriptor in (watched, reporting):
                 os.set_inheritable(descriptor, True)
-            words = [str(watched), str(reporting), "trial" if trial else "run"]
+            words = [
+                str(watched),
+                str(reporting),
+                "trial" if trial else "run",
+                os.pathsep.join(scratch),
+            ]
             self.keeper = subprocess.Popen(
                 [sys.executable, "-I", "-S", _KEEPER, *words, *argv],
-                env={**environ, "PYTHONPATH": path, CHANNEL: channel},
+                env={**environ, "PYTHONPATH": path, **sockets},
                 stdin=subprocess.DEVNULL if trial else None,
                 stdout=subprocess.PIPE if piped else 2 if output == "stderr" else None,
                 stderr=subprocess.STDOUT if piped else None,
@@ -56,6 +62,8 @@ class Process:
         for kind, *words in map(bytes.split, lines):
             if kind == b"pid":
                 self.pid = int(words[0])
+            elif kind == b"left":
+                self.left_running.append(int(words[0]))
             elif kind == b"signal":
                 self.signalled_at[int(words[0])] = time.monotonic()
             else:

@@ -3,12 +3,25 @@
 import contextlib
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from ..core.sizes import KIB
+from ..core.sizes import KIB, MIB
 from ..machine.cgroups import read, read_table
+
+_LARGE_PROCESS = 32 * MIB
+
+
+@dataclass(frozen=True)
+class Life:
+    """When a process was seen, and the most that it held."""
+
+    first_seen: float
+    last_seen: float
+    peak: int
+    mapped_files: int  # mostly libraries, which processes share
 
 
 class Tree:
@@ -18,6 +31,7 @@ class Tree:
         self.root = root
         self.members: dict[int, psutil.Process] = {}
         self.high_water = 0  # the largest that the kernel has noted for any one process
+        self.lives: dict[int, Life] = {}  # of the members that have been large
         self._strangers: set[int] = set()
         self._newest = ""
         self._shared = 0
@@ -32,7 +46,7 @@ class Tree:
             status = read_table(Path(f"/proc/{pid}/status"))
             if "VmRSS" in status:
                 sizes[pid] = _size(status)
-                self.high_water = max(self.high_water, status["VmHWM"] * KIB)
+                self._note_life(pid, status)
             elif not status:
                 del self.members[pid]
         if len(sizes) <= 1:
@@ -40,6 +54,13 @@ class Tree:
         if exact or sizes.keys() != self._shared_for or time.monotonic() >= self._recount_at:
             self._count_shared(set(sizes))
         return max(sum(sizes.values()) - self._shared, *sizes.values())
+
+    def _note_life(self, pid: int, status: dict[str, int]) -> None:
+        now, peak = time.monotonic(), status["VmHWM"] * KIB
+        self.high_water = max(self.high_water, peak)
+        if peak >= _LARGE_PROCESS and (pid in self.lives or len(self.lives) < 1000):
+            born = self.lives[pid].first_seen if pid in self.lives else now
+            self.lives[pid] = Life(born, now, peak, status.get("RssFile", 0) * KIB)
 
     def used_beside(self, pid: int) -> int:
         """What the other members add to the size of one."""

@@ -1,42 +1,28 @@
 """One watched run of a job, from its start to its outcome."""
 
 import contextlib
+import itertools
 import os
 import selectors
 import signal
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 
-from ..core.budget import Budget
-from ..machine import nvml
-from ..machine.host import Host
-from ..record.messages import CHANNEL, Task
+from ..protocol import CHANNEL, Message
 from ..record.model import Run
 from ..record.recorder import Recorder
-from ..record.timeline import Sample
-from .events import Happenings
-from .outcomes import conclude
-from .process import Output, Process
-from .switchboard import Event, Peer, Switchboard
+from ..worker.exits import EXITS
+from .dispatch import Dispatcher
+from .exits import Exit, ExitServer
+from .launch import Launch
+from .monitor import Monitor
+from .outcomes import EndedBy, Ending, conclude
+from .process import Process
+from .server import ChannelServer, Peer
+from .state import JobState
 from .tree import Tree
-from .watchdog import GRACE_SECONDS, Alarm, Reading, Watchdog
 
 _SAMPLE_SECONDS = 0.5
-_MAPPINGS_SECONDS = 15.0
-
-
-@dataclass
-class Launch:
-    argv: list[str]
-    task: Task
-    environ: Mapping[str, str]
-    budget: Budget
-    gpus: list[nvml.Gpu] = field(default_factory=list)
-    output: Output = "log"
-    stops: bool = True
-    timeout: float | None = None
-    explains: bool = False  # whether the gate attributes large programs that it lets through
+_MOST_LISTED = 100_000
 
 
 class Watch:
@@ -44,36 +30,25 @@ class Watch:
 
     def __init__(
         self, launch: Launch, run: Run, recorder: Recorder, tick: Callable[["Watch"], None]
-    ):
+    ) -> None:
         self.launch, self.run, self.recorder, self._tick = launch, run, recorder, tick
-        self.host = Host()
-        real = launch.task.mode == "train"
-        # WSL lets allocations spill past the card, so there nothing else would ever stop them.
-        self.watchdog = Watchdog.of(launch.budget, real, guards_card=self.host.is_wsl)
-        self.seen = Happenings(self)
-        self.alarm: Alarm | None = None
-        self.ended_by: str | None = None  # "timeout" or "enough", if this side ended it
+        self.state = JobState()
         self.over = False
-        self.started = self.step_started = time.monotonic()
-        self._kill_at: float | None = None
-        self._window = 0
-        self._read_at = self._sample_at = self._mappings_at = self._over_at = 0.0
-        self._card_free: int | None = None
-        self._gpus = launch.gpus
-        self._cards: object = None
-        self._read_card()
-        self._kills_before = self.host.oom_kills()
+        self.discarded: list[str] = []  # the first of the files that it wrote in its sandbox
+        self._ended_by: EndedBy | None = None
+        self._exits_before_kill: list[Exit] | None = None  # those after it are jaxmem's doing
+        self._read_at = self._sample_at = self._over_at = self._step_at = 0.0
         self._selector = selectors.DefaultSelector()
-        self._board = Switchboard(self._selector, launch.task, self._on_event)
-        self.process = Process(
-            launch.argv, launch.environ, self._board.name, not real, launch.output
-        )
-        self.tree = Tree(self.process.keeper.pid)
+        self._channel = ChannelServer(self._selector, launch.task, self._handle)
+        self._exits = ExitServer(self._selector)
+        sockets = {CHANNEL: self._channel.name, EXITS: self._exits.name * launch.is_sizing}
+        self.process = Process(launch, sockets)
+        self.monitor = Monitor(launch, run, recorder, Tree(self.process.keeper.pid))
+        self._kills_before = self.monitor.host.oom_kills()
+        self._dispatcher = Dispatcher(launch, run, self.state, self.monitor)
         self._selector.register(self.process.report, selectors.EVENT_READ, self._on_report)
-        if self.process.keeper.stdout:
-            self._selector.register(
-                self.process.keeper.stdout, selectors.EVENT_READ, self._on_output
-            )
+        if output := self.process.keeper.stdout:
+            self._selector.register(output, selectors.EVENT_READ, self._on_output)
 
     def __enter__(self) -> "Watch":
         return self
@@ -83,11 +58,11 @@ class Watch:
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return self.monitor.elapsed
 
     def until(self, done: Callable[[], object] = lambda: False) -> None:
         """Watch until `done()` or the job's end. The timeout runs from this call."""
-        self.step_started = time.monotonic()
+        self._step_at = self.elapsed
         while not self.over and not done():
             self._turn()
 
@@ -95,78 +70,69 @@ class Watch:
         """End a trial that still runs, and name the outcome. A real run is never ended here."""
         if self.run.outcome is not None:
             return
-        is_trial = self.launch.task.mode != "train"
-        if not self.over and is_trial:
-            self.read()
-            self.ended_by = self.ended_by or (None if self.alarm else "enough")
-            self._kill_at = 0
+        monitor, process, is_sizing = self.monitor, self.process, self.launch.is_sizing
+        if not self.over and is_sizing:
+            monitor.read()
+            self._ended_by = self._ended_by or (None if monitor.alarm else "enough")
+            monitor.kill()
             self.until()
         if self.over:
-            if is_trial and self.process.status is None:
-                self.tree.adopt_orphans(CHANNEL, self._board.name)
-            if is_trial or self._kill_at is not None:  # the keeper may have been killed first
-                self.tree.signal(signal.SIGKILL)
+            if is_sizing and process.status is None:
+                monitor.tree.adopt_orphans(CHANNEL, self._channel.name)
+            if is_sizing or monitor.kill_at is not None:  # the keeper may have been killed first
+                monitor.tree.signal(signal.SIGKILL)
             while self._serve(0) and self.elapsed < self._over_at + 2:
                 pass
-            self.process.keeper.wait()
-        self._sample()
-        conclude(self, self.host.oom_kills() > self._kills_before)
-        self.recorder.event(self.elapsed, "end", outcome=self.run.outcome, detail=self.run.detail)
-        self._board.close()
-        self._selector.close()
-        self.process.close()
-        self.recorder.close()
+            process.keeper.wait()
+        monitor.sample(self.state.pool)
+        self.run.host_peak = max(self.run.host_peak, process.high_water)
+        conclude(self.run, self.launch, self.state, self._ending())
+        monitor.event("end", outcome=self.run.outcome, detail=self.run.detail)
+        for resource in (self._channel, self._exits, self._selector, process, self.recorder):
+            resource.close()
+        if sandbox := self.launch.sandbox:
+            self.discarded = list(itertools.islice(sandbox.written(), _MOST_LISTED))
+            sandbox.remove()
 
-    def read(self, exact: bool = False) -> Reading:
-        reading = Reading(self.tree.used(exact), self.host.room(), self._card_free)
-        if not exact and len(self.tree.members) > 1 and self.watchdog.alarm(reading):
-            return self.read(exact=True)  # the count of shared pages may be out of date
-        self._window = max(self._window, reading.used)
-        self.run.host_peak = max(self.run.host_peak, reading.used, self.tree.high_water)
-        peaks, phase = self.run.phase_peaks, self.seen.phase_kind
-        peaks[phase] = max(peaks.get(phase, 0), reading.used)
-        return reading
-
-    def stop(self, alarm: Alarm, after: float = 0) -> None:
-        if self.alarm is None:
-            self.alarm = alarm
-            self.recorder.event(self.elapsed, "alarm", reason=alarm.reason)
-        if not self.launch.stops:
-            return
-        if alarm.action == "kill":
-            self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + after)
-        elif self._kill_at is None:
-            self.tree.signal(signal.SIGTERM)
-            self._kill_at = time.monotonic() + GRACE_SECONDS
-
-    def use_cards(self, setting: str | None, ordinals: list[int]) -> None:
-        """Read only the cards that the job runs on. It may have chosen them itself."""
-        if self.launch.gpus and (setting, ordinals) != self._cards:
-            self._cards, visible = (setting, ordinals), nvml.visible(nvml.survey().gpus, setting)
-            self._gpus = [gpu for ordinal, gpu in enumerate(visible) if ordinal in ordinals]
-        self._read_card()
-
-    def guard_card(self) -> None:
-        self.watchdog = replace(self.watchdog, guards_card=True)
+    def _ending(self) -> Ending:
+        process, exits = self.process, self._exits_before_kill
+        if exits is None:
+            exits = self._exits.abnormal()
+        return Ending(
+            process.pid,
+            process.status,
+            self.elapsed,
+            self._ended_by,
+            self.monitor.alarm,
+            self.monitor.host.oom_kills() > self._kills_before,
+            [ended for ended in exits if ended.pid not in (process.pid, *process.left_running)],
+            self.recorder.tail(),
+        )
 
     def _turn(self) -> None:
-        now = time.monotonic()
+        monitor, now = self.monitor, self.elapsed
         if now >= self._read_at:
-            reading = self.read()
-            self._read_at = now + self.watchdog.interval(reading)
-            if alarm := self.watchdog.alarm(reading):
-                self.stop(alarm)
+            reading = monitor.read()
+            self._read_at = now + monitor.watchdog.interval(reading)
+            if alarm := monitor.watchdog.alarm(reading):
+                monitor.stop(alarm)
                 self._read_at += 0 if self.launch.stops else 0.1
         timeout = self.launch.timeout
-        if timeout and now - self.step_started > timeout and not self.ended_by:
+        if timeout and now - self._step_at > timeout and not self._ended_by:
             self._time_out()
-        if self._kill_at is not None and time.monotonic() >= self._kill_at:
-            self.tree.signal(signal.SIGKILL)
+        if monitor.kill_at is not None and self.elapsed >= monitor.kill_at:
+            if self._exits_before_kill is None:
+                self._exits_before_kill = self._exits.abnormal()
+            monitor.tree.signal(signal.SIGKILL)
             self._read_at = now + 0.02
         if now >= self._sample_at:
-            self._sample()
+            self._sample_at = now + _SAMPLE_SECONDS
+            monitor.sample(self.state.pool)
+            if self.launch.sandbox and self.launch.sandbox.is_nearly_full():
+                self._ended_by = "full disk"
+                monitor.kill()
             self._tick(self)
-        self._serve(max(0, self._read_at - time.monotonic()))
+        self._serve(max(0, self._read_at - self.elapsed))
 
     def _serve(self, wait: float) -> bool:
         ready = self._selector.select(wait)
@@ -175,39 +141,17 @@ class Watch:
         return bool(ready)
 
     def _time_out(self) -> None:
-        self.ended_by = "timeout"
-        if self.launch.task.mode == "train":
-            self.tree.signal(signal.SIGTERM)
-            self._kill_at = time.monotonic() + GRACE_SECONDS
+        self._ended_by = "timeout"
+        if not self.launch.is_sizing:
+            self.monitor.terminate()
             return
-        for peer in self._board.peers:  # the hook answers with the stack, which shows the hang
+        for peer in self._channel.peers:  # the hook answers with the stack, which shows the hang
             with contextlib.suppress(OSError):
                 os.kill(peer.pid, signal.SIGUSR2)
-        self._kill_at = time.monotonic() + 0.5
+        self.monitor.kill(after=0.5)
 
-    def _read_card(self) -> int | None:
-        known = [free for gpu in self._gpus if (free := nvml.free_now(gpu)) is not None]
-        self._card_free = min(known, default=None)
-        return self._card_free
-
-    def _sample(self) -> None:
-        now, pool = time.monotonic(), self.seen.pool
-        outside = mappings = None
-        free, reserved = self._read_card(), pool.get("reserved")
-        if free is not None and reserved is not None and self.launch.budget.device:
-            outside = max(0, self.launch.budget.device.total - free - reserved)
-            self.run.outside_peak = max(self.run.outside_peak or 0, outside)
-        if now >= self._mappings_at:
-            mappings, self._mappings_at = self.tree.mappings(), now + _MAPPINGS_SECONDS
-        if self._window:
-            sample = Sample(
-                round(self.elapsed, 2), self._window, pool.get("in_use"), outside, mappings
-            )
-            self.recorder.sample(sample)
-        self._window, self._sample_at = 0, now + _SAMPLE_SECONDS
-
-    def _on_event(self, event: Event, peer: Peer) -> None:
-        self.seen.handle(event, peer)
+    def _handle(self, message: Message, peer: Peer) -> None:
+        self._dispatcher.handle(message, peer)
 
     def _on_report(self) -> None:
         if self.process.read_report():

@@ -1,4 +1,4 @@
-"""What the child must know of each trainer. Its JAX-free description is in `job/trainers.py`.
+"""Call a known trainer in the child. Its description, free of JAX, is in `trainers/`.
 
 Private Brax names used here: each trainer's `_unpmap`.
 """
@@ -6,40 +6,30 @@ Private Brax names used here: each trainer's `_unpmap`.
 import contextlib
 import importlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
-from .hook import TRAINER_MODULES
+from ..trainers.base import Trainer
 
 
 @dataclass(frozen=True)
 class Adapter:
-    module: str
-    # By the traced function's name: the program's name for users, and its role.
-    programs: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    trainer: Trainer
+
+    @property
+    def module(self) -> ModuleType:
+        assert self.trainer.module is not None
+        return importlib.import_module(self.trainer.module)
 
     def train(self) -> Callable[..., Any]:
         bridge()
-        train = importlib.import_module(self.module).train
+        train = self.module.train
         return getattr(train, "unintercepted", train)
 
     def default_networks(self) -> Callable[..., Any]:
         return inspect.signature(self.train()).parameters["network_factory"].default
-
-    def expected(self, settings: Mapping[str, Any]) -> set[str]:
-        """The roles that a capture must see before it is whole."""
-        evaluates = settings.get("run_evals", True) and settings.get("num_evals", 1) > 0
-        return {"reset", "epoch", *(["evaluation"] if evaluates else [])}
-
-    def compiled_twice(self, settings: Mapping[str, Any]) -> set[str]:
-        """Since pmap is made of jit, a first call's arrays are placed unlike the later calls'."""
-        import jax
-
-        evals = settings.get("num_evals", 1)
-        epochs = max(evals - 1, 1) * max(settings.get("num_resets_per_eval", 0), 1)
-        calls = {"training_epoch": epochs, "evaluation": evals}
-        return {name for name, n in calls.items() if n > 1 and jax.__version_info__ >= (0, 8)}
 
     @contextlib.contextmanager
     def on_shapes(self) -> Iterator[None]:
@@ -55,30 +45,9 @@ class Adapter:
 
         with (
             patched(jax, "device_put_replicated", replicate),
-            patched(importlib.import_module(self.module), "_unpmap", first),
+            patched(self.module, "_unpmap", first),
         ):
             yield
-
-
-_SHARED = {
-    "reset": ("reset", "reset"),
-    "training_epoch": ("training_epoch", "epoch"),
-    "generate_eval_unroll": ("evaluation", "evaluation"),
-}
-ADAPTERS = {
-    "ppo": Adapter(
-        TRAINER_MODULES["ppo"],
-        {**_SHARED, "reset_fn_donated_env_state": ("reset between epochs", "reset")},
-    ),
-    "sac": Adapter(
-        TRAINER_MODULES["sac"],
-        {
-            **_SHARED,
-            "init": ("replay buffer set-up", "replay"),
-            "prefill_replay_buffer": ("prefill_replay_buffer", "other"),
-        },
-    ),
-}
 
 
 @contextlib.contextmanager

@@ -53,6 +53,7 @@ class Call:
     traced: Traced
     resident: int = 0
     resident_per_device: int = 0
+    copied_arguments: int = 0
     count: int = 0
     # Which arguments were weakly typed. JAX compiles for each pattern, to the same plan.
     typings: set[tuple[bool, ...]] = field(default_factory=set)
@@ -181,6 +182,11 @@ class _Recorder:
             self.calls[key] = Call(name, role, site, traced)
         call = self.calls[key]
         call.count += 1
+        from_numpy = [
+            t for leaf, t in zip(leaves, types, strict=True) if isinstance(leaf, np.ndarray)
+        ]
+        copied = sum(map(size_of, from_numpy)) // call.traced.devices
+        call.copied_arguments = max(call.copied_arguments, copied)
         call.typings.add(tuple(t.weak_type for t in types))
         resident = self._note_resident(call)
         if self._has_enough(call):
@@ -194,7 +200,9 @@ class _Recorder:
 
     def _name(self, fn: Any) -> tuple[str, str]:
         own = getattr(fn, "__name__", None) or getattr(fn, "func", type(fn)).__name__
-        name, role = (self.adapter.programs if self.adapter else {}).get(own, (own, "other"))
+        name, role = (self.adapter.trainer.programs if self.adapter else {}).get(
+            own, (own, "other")
+        )
         by_evaluator = any(f.f_code.co_filename.endswith("acting.py") for f in frames.stack())
         return (
             ("evaluation reset", "evaluation") if role == "reset" and by_evaluator else (name, role)

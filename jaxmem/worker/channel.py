@@ -1,17 +1,15 @@
 """The child's end of the socket. If the supervisor is gone, the job simply goes on."""
 
 import contextlib
-import dataclasses
-import json
 import os
 import socket
 import sys
 import threading
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from ..record.messages import CHANNEL, Choices, Task
+from ..protocol import CHANNEL, Message, Task, decode, encode
 
-_PATIENCE = 20.0
+_SECONDS_TO_WAIT = 20.0
 
 
 class Channel:
@@ -21,23 +19,23 @@ class Channel:
         self._pending = b""
         self._socket: socket.socket | None = socket.socket(socket.AF_UNIX)
         try:
-            self._socket.settimeout(_PATIENCE)
+            self._socket.settimeout(_SECONDS_TO_WAIT)
             self._socket.connect("\0" + os.environ[CHANNEL])
         except (OSError, KeyError):
             self._close()
-        if opening := self.receive():
-            self.task = Task(**{**opening, "choices": Choices(**opening["choices"])})
+        if isinstance(opening := self.receive(), Task):
+            self.task = opening
 
-    def send(self, kind: str, **fields: Any) -> None:
-        line = json.dumps({"kind": kind, **fields}, default=dataclasses.asdict) + "\n"
+    def send(self, message: Message) -> None:
+        line = encode(message)
         with self._lock:
             try:
                 if self._socket:
-                    self._socket.sendall(line.encode(), socket.MSG_NOSIGNAL)
+                    self._socket.sendall(line, socket.MSG_NOSIGNAL)
             except OSError:
                 self._close()
 
-    def receive(self, wait: bool = False) -> Any:
+    def receive(self, wait: bool = False) -> Message | None:
         while self._socket and b"\n" not in self._pending:
             try:
                 chunk = self._socket.recv(1 << 16)
@@ -51,11 +49,11 @@ class Channel:
                 self._close()
             self._pending += chunk
         line, whole, self._pending = self._pending.partition(b"\n")
-        return json.loads(line) if whole else None
+        return decode(line) if whole else None
 
-    def ask(self, kind: str, **fields: Any) -> Any:
+    def ask(self, question: Message) -> Message | None:
         with self._lock:
-            self.send(kind, asks=True, **fields)
+            self.send(question)
             # A real run must not hang on a supervisor that is suspended; a trial must wait for it.
             return self.receive(wait=bool(self.task and self.task.mode != "train"))
 
@@ -75,8 +73,8 @@ def channel() -> Channel:
     return _channels[os.getpid()]
 
 
-def send(kind: str, **fields: Any) -> None:
-    channel().send(kind, **fields)
+def send(message: Message) -> None:
+    channel().send(message)
 
 
 def leave(status: int) -> NoReturn:

@@ -4,7 +4,7 @@ import re
 import traceback
 from typing import Literal
 
-from ..record.messages import Failure
+from ..protocol import Failure
 from .channel import send
 from .frames import OWN_FOLDER
 
@@ -47,4 +47,4 @@ def report(error: BaseException) -> None:
     described.stack[:] = [f for f in described.stack if not f.filename.startswith(OWN_FOLDER)]
     summary = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:500]
     text = "".join(described.format())[-20_000:]
-    send("failed", failure=Failure(summary, text, exhausted(error)))
+    send(Failure(summary, text, exhausted(error)))

@@ -11,21 +11,32 @@ import os
 import re
 import signal
 import sys
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.program import Program
+from ..core.program import HOST_CALLBACKS, Program
 from ..core.sizes import MIB
 from ..machine import versions
+from ..protocol import (
+    Attributed,
+    CompileEnded,
+    CompileStarted,
+    GateFailed,
+    JaxImported,
+    ProgramReady,
+    Ruling,
+)
 from . import frames, memory, pool
+from .activity import Activity, is_ready, report_empty_loops
 from .channel import channel, leave, send
 from .executables import attribute_executable, plan_of
 
 # A smaller program cannot decide anything, so the job does not wait for a ruling on it.
 _WORTH_ASKING = MIB
+_SHARED_ALIGNMENT = 64  # on the CPU, XLA reads a NumPy array in place only if it is aligned so
 _ANONYMOUS = re.compile(r"_?fun|<lambda>|_lambda_?|[<_]unnamed.*|wrapped|parallel computation")
 
 compilations: Counter[str] = Counter()  # by name, while a job is being sized
@@ -35,18 +46,19 @@ def attach() -> None:
     task = channel().task
     if task is None:
         return
-    send("hello", versions=versions.installed())
+    send(JaxImported(versions.installed()))
     sizing = task.mode != "train"
     try:
         from jax._src import compiler
         from jax._src.interpreters import pxla
 
-        Gate(observing=sizing).install(pxla.ExecuteReplicated)
+        Gate(Activity() if sizing else None).install(pxla.ExecuteReplicated)
         compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached, sizing)
         if sizing:
             keep_whole_stacks()
+            report_empty_loops()
     except Exception as error:
-        send("no-gate", reason=f"{type(error).__name__}: {error}")
+        send(GateFailed(f"{type(error).__name__}: {error}"))
     if sizing:
         faulthandler.register(signal.SIGUSR2, sys.__stderr__ or 2, all_threads=False)
 
@@ -90,33 +102,33 @@ def _announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[..
             pool.watch()
             name, site, eager = _identify(str(module.operation.attributes["sym_name"]))
         compilations.update([name] if sizing else [])
-        send("compile", name=name, site=site, eager=eager)
+        send(CompileStarted(name, site, eager))
         started = time.monotonic()
         try:
             return compile_module(backend, module, *args, **kwargs)
         finally:
             seconds = time.monotonic() - started
             idle = memory.idle_heap() if sizing and not eager else 0
-            send("compiled", name=name, site=site, eager=eager, seconds=seconds, idle_heap=idle)
+            send(CompileEnded(name, site, eager, seconds, idle))
 
     return announce
 
 
+@dataclass
 class _Seen:
     """Kept on the executable itself, so that the mark goes when it does."""
 
-    def __init__(self, eager: bool, has_effects: bool, keepalive: Any) -> None:
-        self.eager, self.has_effects, self.keepalive = eager, has_effects, keepalive
+    label: str | None  # None for one of JAX's own operations
+    has_effects: bool
+    keepalive: Any
 
 
 class Gate:
-    """While `observing`, it also times every call, which shows when a script is really training."""
+    """With an `activity`, it also counts every call of the job's own programs."""
 
-    def __init__(self, observing: bool) -> None:
-        self.observing = observing
+    def __init__(self, activity: Activity | None) -> None:
+        self.activity = activity
         self.broken = False
-        self._running = self._calls = 0
-        self._reporter: threading.Thread | None = None
 
     def install(self, executor: Any) -> None:
         execute = executor.__call__
@@ -124,82 +136,88 @@ class Gate:
         def call(program: Any, *args: Any) -> Any:
             if not self.broken and not isinstance(program.keepalive, _Seen):
                 try:
-                    self._admit(program, args)
+                    _admit(program, args)
                 except Exception as error:  # the gate's own failure must never end a job
                     self.broken = True
-                    send("no-gate", reason=f"{type(error).__name__}: {error}")
-            if self.broken or not self.observing or program.keepalive.eager:
+                    send(GateFailed(f"{type(error).__name__}: {error}"))
+            if self.broken or not self.activity or not program.keepalive.label:
                 return execute(program, *args)
-            return self._timed(execute, program, args)
+            program.has_unordered_effects = program.keepalive.has_effects
+            try:
+                return self.activity.call(program.keepalive.label, lambda: execute(program, *args))
+            finally:
+                # JAX's C++ fast path, which would hide the repeat calls, skips programs with effects.
+                program.has_unordered_effects = True
 
         executor.keepalive  # noqa: B018 - fail now if this JAX is of another shape
         executor.__call__ = call
 
-    def _admit(self, executor: Any, args: Any) -> None:
-        import jax
 
-        executable = executor.xla_executable
-        name, site, eager = _identify(executor.name)
-        executor.keepalive = _Seen(eager, executor.has_unordered_effects, executor.keepalive)
-        stats, devices = executable.get_compiled_memory_stats(), executable.local_devices()
-        program = Program(name, plan_of(stats), site, devices=len(devices))
-        if executor.has_host_callbacks:
-            program.unseen.append("host callbacks")
-        on_host = devices[0].platform == "cpu"
-        fields = {
-            "program": program,
-            "eager": eager,
-            "on_host": on_host,
-            "cards": [
-                os.environ.get("CUDA_VISIBLE_DEVICES"),
-                [d.local_hardware_id for d in devices],
-            ],
-            "code": max(0, stats.generated_code_size_in_bytes),
-        }
-        if program.plan.added < _WORTH_ASKING:
-            send("program", **fields, pool=pool.reading(devices))
-            return
-        # Dispatch is asynchronous: what earlier programs have yet to write is not resident.
-        _wait_for(args)
-        ruling = channel().ask("program", **fields, pool=pool.reading(devices), settled=False)
-        if ruling == "settle":
-            _wait_for(jax.live_arrays())
-            ruling = channel().ask("program", **fields, pool=pool.reading(devices), settled=True)
-        if ruling in ("refuse", "explain"):
-            attribution, constants = attribute_executable(executable, program)
-            send("attribution", attribution=attribution, constants=constants)
-        if ruling == "refuse":
-            leave(3)
+def _admit(executor: Any, args: Any) -> None:
+    """Show a program to the supervisor, and do as it rules."""
+    import jax
 
-    def _timed(self, execute: Any, executor: Any, args: Any) -> Any:
-        if not self._reporter:
-            self._reporter = threading.Thread(target=self._report, daemon=True, name="jaxmem")
-            self._reporter.start()
-        self._running += 1
-        executor.has_unordered_effects = executor.keepalive.has_effects
-        try:
-            results = execute(executor, *args)
-            _wait_for(results)
-            return results
-        finally:
-            # JAX's C++ fast path, which would hide the repeat calls, skips programs with effects.
-            executor.has_unordered_effects = True
-            self._running -= 1
-            self._calls += 1
-
-    def _report(self) -> None:
-        while True:
-            calls = self._calls
-            time.sleep(0.5)
-            if self._running or self._calls > calls:
-                send("busy", calls=self._calls - calls)
+    executable = executor.xla_executable
+    name, site, eager = _identify(executor.name)
+    label = None if eager else f"{name} at {site}"
+    executor.keepalive = _Seen(label, executor.has_unordered_effects, executor.keepalive)
+    stats, devices = executable.get_compiled_memory_stats(), executable.local_devices()
+    on_host = devices[0].platform == "cpu"
+    used = [arg for position, arg in enumerate(args) if position in executor.kept_var_idx]
+    program = Program(name, plan_of(stats), site, devices=len(devices))
+    program.copied_arguments = min(numpy_copies(used, on_host), program.plan.arguments)
+    if executor.has_host_callbacks:
+        program.unseen.append(HOST_CALLBACKS)
+    ready = ProgramReady(
+        program,
+        on_host,
+        eager,
+        waits=program.added >= _WORTH_ASKING,
+        # Dispatch is asynchronous, and waiting here would change the job's memory.
+        pending=sum(arg.nbytes for arg in used if on_host and not is_ready(arg)),
+        code_bytes=max(0, stats.generated_code_size_in_bytes),
+        pool=pool.reading(devices),
+        visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        ordinals=[device.local_hardware_id for device in devices],
+    )
+    if not ready.waits:
+        send(ready)
+        return
+    ruling = channel().ask(ready)
+    if ruling == Ruling("settle"):
+        waited = _wait_for(jax.live_arrays())
+        ready = replace(ready, pending=0, settled=True, has_waited=waited)
+        ruling = channel().ask(replace(ready, pool=pool.reading(devices)))
+    if ruling in (Ruling("refuse"), Ruling("explain")):
+        send(Attributed(*attribute_executable(executable, program)))
+    if ruling == Ruling("refuse"):
+        leave(3)
 
 
-def _wait_for(arrays: Any) -> None:
-    for array in arrays:
+def numpy_copies(args: list[Any], on_host: bool) -> int:
+    """The bytes that a call allocates to bring its NumPy arguments to the device."""
+    import jax
+    import numpy as np
+
+    copied = 0
+    for arg in args:
+        if not isinstance(arg, jax.Array) and hasattr(arg, "__array__"):
+            array = np.asarray(arg)
+            dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+            as_it_is = dtype == array.dtype and array.flags.c_contiguous
+            if not (on_host and as_it_is and array.ctypes.data % _SHARED_ALIGNMENT == 0):
+                copied += array.size * dtype.itemsize
+    return copied
+
+
+def _wait_for(arrays: Any) -> bool:
+    """False if all were ready."""
+    unready = [array for array in arrays if not is_ready(array)]
+    for array in unready:
         # A failed or deleted array is for the job to find, at its own line.
         with contextlib.suppress(Exception):
             array.block_until_ready()
+    return bool(unready)
 
 
 atexit.register(pool.report)

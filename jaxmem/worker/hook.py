@@ -1,15 +1,14 @@
 """Attach to JAX and Brax when the job imports them, and not before."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-TRAINER_MODULES = {
-    "ppo": "brax.training.agents.ppo.train",
-    "sac": "brax.training.agents.sac.train",
-}
+from . import exits, writes
 
 
 class AfterImport:
@@ -36,16 +35,19 @@ class AfterImport:
         return spec
 
 
-def _on_jax(_: ModuleType) -> None:
+def _on_jax(finder: AfterImport, _: ModuleType) -> None:
+    from ..trainers import TRAINERS
     from . import gate
 
     gate.attach()
+    for name, trainer in TRAINERS.items():
+        finder.actions[str(trainer.module)] = partial(_on_trainer, name)
 
 
-def _on_trainer(module: ModuleType) -> None:
+def _on_trainer(name: str, module: ModuleType) -> None:
     from . import scripts
 
-    scripts.intercept(module)
+    scripts.intercept(name, module)
 
 
 def _report_uncaught() -> None:
@@ -63,7 +65,14 @@ def _report_uncaught() -> None:
 
 
 def install() -> None:
-    if "JAXMEM_CHANNEL" in os.environ:
-        actions = dict.fromkeys(TRAINER_MODULES.values(), _on_trainer)
-        sys.meta_path.insert(0, AfterImport({"jax": _on_jax, **actions}))
-        _report_uncaught()
+    if "JAXMEM_CHANNEL" not in os.environ:
+        return
+    finder = AfterImport({})
+    finder.actions["jax"] = partial(_on_jax, finder)
+    sys.meta_path.insert(0, finder)
+    _report_uncaught()
+    if name := os.environ.get(exits.EXITS):
+        with contextlib.suppress(OSError, AttributeError):  # no supervisor, or no glibc
+            exits.report_exit(name)
+    if writable := os.environ.get(writes.WRITABLE):
+        writes.refuse_outside(writable.split(os.pathsep))

@@ -1,17 +1,22 @@
 """What a traced program shows that its plan does not: constants, callbacks and Warp."""
 
 import math
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from ..core.program import CONSTANTS, Buffer
+from ..core.program import CONSTANTS, FOREIGN_CALLS, HOST_CALLBACKS, Buffer
 from ..core.sizes import KIB
 from .frames import user_line
 
 _SMALLEST_LISTED = 4 * KIB
+_MOST_LISTED = 64
+_EXAMPLE_SIZE = 2**16
 
 
 def size_of(array: Any) -> int:
@@ -59,12 +64,46 @@ def _reader_within(equation: Any, position: int) -> str | None:
     return source_of(equation)
 
 
+def passed_constants(lowered: Any) -> int:
+    """The bytes of the constants that a lowered program takes as arguments. It embeds the others."""
+    functions = lowered.compiler_ir().body.operations
+    main = next(op for op in functions if str(op.attributes["sym_name"]) == '"main"')
+    if "arg_attrs" not in main.attributes:
+        return 0
+    size = 0
+    for argument, marks in zip(
+        main.regions[0].blocks[0].arguments, main.attributes["arg_attrs"], strict=True
+    ):
+        if "jax.const" in str(marks):
+            bits = re.findall(r"\d+", str(argument.type.element_type))[0]
+            complex_parts = 2 if "complex" in str(argument.type) else 1
+            size += math.prod(argument.type.shape) * math.ceil(int(bits) / 8) * complex_parts
+    return size
+
+
+def embeds_constants() -> bool:
+    """Whether this JAX puts a closed-over array into the program, as a small example shows."""
+    table = np.arange(_EXAMPLE_SIZE, dtype=np.float32)
+    return not passed_constants(jax.jit(lambda index: jax.numpy.take(table, index)).lower(0))
+
+
+def listed(constants: list[Buffer]) -> list[Buffer]:
+    """The largest, and one entry that stands for the rest."""
+    largest, rest = constants[:_MOST_LISTED], constants[_MOST_LISTED:]
+    if not rest:
+        return largest
+    return [*largest, replace(rest[0], bytes=sum(c.bytes for c in rest), count=len(rest))]
+
+
 class Contents:
+    """The constants of a traced program, largest first, and what it calls outside XLA."""
+
     def __init__(self, closed: Any) -> None:
         self.constants: list[Buffer] = []
         self.numpy_bytes = 0
         self.unseen: set[str] = set()
-        self._visited: set[int] = set()
+        # The objects are kept, or their ids and addresses could be given to others.
+        self._visited: dict[object, Any] = {}
         self._visit(closed)
         self.constants.sort(key=lambda constant: -constant.bytes)
 
@@ -72,7 +111,7 @@ class Contents:
         jaxpr = getattr(closed, "jaxpr", closed)
         if id(closed) in self._visited:
             return
-        self._visited.add(id(closed))
+        self._visited[id(closed)] = closed
         for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
             if self._is_new(value):
                 self._add(value, _first_reader(jaxpr, variable))
@@ -82,18 +121,21 @@ class Contents:
                     self._add(operand.val, _reader_within(equation, position))
             name = equation.primitive.name
             if name in ("pure_callback", "io_callback", "debug_callback", "buffer_callback"):
-                self.unseen.add("host callbacks")
+                self.unseen.add(HOST_CALLBACKS)
             elif name == "ffi_call":
-                self.unseen.add("Warp's or another library's own allocations")
+                self.unseen.add(FOREIGN_CALLS)
             for inner in _inner(equation):
                 self._visit(inner)
 
     def _is_new(self, value: Any) -> bool:
         if size_of(value) < _SMALLEST_LISTED or isinstance(value, jax.core.Tracer):
             return False
-        identity = id(getattr(value, "val", value))  # JAX wraps a NumPy array anew at each use
+        identity: object = id(value)
+        if not isinstance(value, jax.Array):  # JAX wraps a NumPy array anew at each use
+            value = np.asarray(value)
+            identity = (value.ctypes.data, value.shape, value.strides, value.dtype)
         new = identity not in self._visited
-        self._visited.add(identity)
+        self._visited.setdefault(identity, value)
         return new
 
     def _add(self, value: Any, source: str | None) -> None:

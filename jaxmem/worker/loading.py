@@ -11,9 +11,10 @@ from typing import Any
 
 from ..core.errors import BadInput, unknown
 from ..job.job import Job
+from ..job.options import Choices
 from ..job.target import Target
-from ..job.trainers import trainer_named
-from ..record.messages import Choices
+from ..trainers import trainer_named
+from .adapters import Adapter
 
 
 def load(target: Target, choices: Choices) -> Job:
@@ -102,8 +103,6 @@ def _playground(name: str, trainer: str, env_args: dict[str, Any]) -> Job:
     import mujoco_playground as playground
     from mujoco_playground import registry, wrapper
 
-    from .adapters import ADAPTERS
-
     if name not in registry.ALL_ENVS:
         raise unknown("Playground env", name, registry.ALL_ENVS)
     suites = ("dm_control_suite", "locomotion", "manipulation")
@@ -113,7 +112,8 @@ def _playground(name: str, trainer: str, env_args: dict[str, Any]) -> Job:
         raise BadInput(f"Playground has no tuned {trainer} settings for {name}. Use --trainer ppo.")
     settings = getattr(params, f"brax_{trainer}_config")(name).to_dict()
     network = settings.pop("network_factory", {})
-    settings["network_factory"] = functools.partial(ADAPTERS[trainer].default_networks(), **network)
+    networks = Adapter(trainer_named(trainer)).default_networks()
+    settings["network_factory"] = functools.partial(networks, **network)
     settings["wrap_env_fn"] = wrapper.wrap_for_brax_training
     if suite != "dm_control_suite" and (randomiser := registry.get_domain_randomizer(name)):
         settings["randomization_fn"] = randomiser

@@ -6,10 +6,9 @@ from typing import NoReturn
 
 from ..core.errors import BadInput
 from ..job.job import Job
-from ..job.target import Target
-from ..record.messages import Task
+from ..protocol import InputRejected, PhaseEntered, Task
 from . import failures
-from .built import build
+from .building import build
 from .channel import channel, leave, send
 from .loading import load
 
@@ -19,15 +18,15 @@ def serve(task: Task, get_job: Callable[[], Job]) -> NoReturn:
     from . import planning, training
 
     try:
-        send("phase", name="building the env")
+        send(PhaseEntered("building the env"))
         built = build(get_job(), task.choices)
-        send("described", description=built.describe())
+        send(built.describe())
         if task.mode == "plan":
             planning.answer_requests(built, task)
         else:
             training.run(built, task)
     except BadInput as error:
-        send("bad-input", message=str(error))
+        send(InputRejected(str(error)))
         leave(2)
     except Exception as error:
         failures.report(error)
@@ -40,8 +39,8 @@ def main() -> None:
     task = channel().task
     if task is None:
         raise SystemExit("This module is started by the jaxmem command.")
-    send("phase", name="importing")
-    serve(task, lambda: load(Target(**task.target), task.choices))
+    send(PhaseEntered("importing"))
+    serve(task, lambda: load(task.target, task.choices))
 
 
 if __name__ == "__main__":

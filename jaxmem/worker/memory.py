@@ -3,8 +3,12 @@
 import contextlib
 import ctypes
 import re
+import sys
 
 from ..core.sizes import GIB
+
+# Python's small objects are not malloc's. They take 16 to 512 bytes; a dict or a tuple about this.
+_PYTHON_OBJECT = 64
 
 
 def _status(name: str) -> int:
@@ -42,6 +46,17 @@ def heap_in_use() -> int:
     """What malloc has handed out. Unlike RSS, it shows growth into heap that was freed earlier."""
     words = _malloc_info()
     return words[4] + words[7] if words else rss()  # hblkhd + uordblks
+
+
+def python_objects() -> int:
+    return _PYTHON_OBJECT * sys.getallocatedblocks()
+
+
+def untouched() -> int:
+    """What malloc has handed out and nothing has written to yet, such as a new `np.zeros`."""
+    words = _malloc_info()
+    held = words[0] + words[4] + python_objects() if words else 0  # arena + hblkhd
+    return max(0, held - _status("RssAnon") - _status("VmSwap"))
 
 
 def idle_heap() -> int:

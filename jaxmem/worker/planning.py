@@ -13,14 +13,23 @@ from jax.experimental.compilation_cache import compilation_cache
 from ..core.plan import Plan
 from ..core.program import ENV_STATE, Program, Rehearsal
 from ..core.sizes import KIB, MIB
-from ..record.messages import Task
+from ..protocol import NotPlannable, PhaseEntered, PlanRequest, Rehearsed, Task
 from . import failures, gate, memory, pool
-from .built import Built
+from .building import BuiltJob
 from .cache import Cache
 from .capture import Call, Unplannable, capture
 from .channel import channel, send
 from .executables import attribute_executable, plan_of
-from .jaxprs import Contents, buffer_of, has_loops, size_of, source_of
+from .jaxprs import (
+    Contents,
+    buffer_of,
+    embeds_constants,
+    has_loops,
+    listed,
+    passed_constants,
+    size_of,
+    source_of,
+)
 from .staging import Stage, Traced
 
 # The same plan in half the time, but another heap: never for the rehearsal that gives the base.
@@ -47,20 +56,20 @@ class Step:
     lowering_heap: int = 0
 
 
-def answer_requests(built: Built, task: Task) -> None:
+def answer_requests(built: BuiltJob, task: Task) -> None:
     planner = Planner(built, task)
-    while request := channel().receive(wait=True):
+    while isinstance(request := channel().receive(wait=True), PlanRequest):
         try:
-            rehearsal = planner.rehearse(request["settings"], request["for_heap"])
+            rehearsal = planner.rehearse(request.settings, request.for_heap)
             pool.report()
-            send("rehearsed", rehearsal=rehearsal)
+            send(Rehearsed(rehearsal))
         except Unplannable as error:
             traceback.print_exc()
-            send("unplannable", reason=str(error))
+            send(NotPlannable(str(error)))
 
 
 class Planner:
-    def __init__(self, built: Built, task: Task) -> None:
+    def __init__(self, built: BuiltJob, task: Task) -> None:
         self.built, self.task = built, task
         self.stage = Stage(built.devices(), task.target_config)
         self.held = sum(map(size_of, jax.live_arrays()))
@@ -74,13 +83,13 @@ class Planner:
     def rehearse(self, changes: dict[str, Any], for_heap: bool) -> Rehearsal:
         self.for_heap = for_heap
         built, adapter, task = self.built, self.built.adapter, self.task
-        skipped = (*_NOT_REHEARSED, *built.rules.outputs) if adapter else ()
+        skipped = (*_NOT_REHEARSED, *built.trainer.outputs) if adapter else ()
         settings = {k: v for k, v in {**built.settings, **changes}.items() if k not in skipped}
-        roles = adapter.expected({**built.defaults, **settings}) if adapter else set()
+        roles = built.trainer.expected_roles({**built.defaults, **settings})
         evaluator = self._evaluators.setdefault(
             repr(sorted(item for item in changes.items() if item[0] not in _NOT_THE_EVALUATORS)), {}
         )
-        send("phase", name="tracing")
+        send(PhaseEntered("tracing"))
         known = {name: traced for name, (traced, _) in evaluator.items()}
         captured = capture(
             lambda: built.train(environment=built.env, **settings),
@@ -89,7 +98,7 @@ class Planner:
             self.stage,
             known,
         )
-        twice = adapter.compiled_twice(settings) if adapter else set()
+        twice = built.trainer.compiled_twice(settings, jax.__version_info__)
         fresh = [call for call in captured.calls if call.name not in known]
         steps = [self._step(call, call.name in twice or len(call.typings) > 1) for call in fresh]
         traces = {call.name: call.traced for call in fresh}
@@ -102,7 +111,7 @@ class Planner:
             startup_peak=memory.take_peak(),
             start=memory.rss(),
             held=self.held,
-            embeds_constants=not getattr(jax.config, "jax_use_simplified_jaxpr_constants", False),
+            embeds_constants=_embeds_constants([step.program for step in steps]),
         )
         repeats = [step.repeated for step in steps]
         # What has been compiled before leaves heap that these compilations reuse.
@@ -135,10 +144,10 @@ class Planner:
             traced.devices,
             call.resident,
             call.resident_per_device,
-            constants=contents.constants[:64],
+            constants=listed(contents.constants),
             unbuilt_constants=traced.unbuilt_constants,
-            copied_constants=contents.numpy_bytes,
             unseen=sorted(contents.unseen),
+            copied_arguments=call.copied_arguments,
         )
         if call.role == "reset":
             for path, aval in zip(traced.output_paths, traced.output_avals, strict=True):
@@ -146,7 +155,10 @@ class Planner:
                 leaf.traits += ["weak"] if aval.weak_type else []
                 program.state += [leaf] if leaf.bytes >= 64 * KIB else []
         before, lowered = memory.heap_in_use(), traced.lower()
-        return Step(program, lowered, repeated, memory.heap_in_use() - before)
+        lowering_heap = memory.heap_in_use() - before
+        program.passed_constants = passed_constants(lowered)
+        program.copied_constants = min(contents.numpy_bytes, program.passed_constants)
+        return Step(program, lowered, repeated, lowering_heap)
 
     def _eager_steps(self, equations: list[tuple[Any, int]]) -> tuple[list[Step], list[Any]]:
         """What the trainer computes outside its own jits: JAX compiles each such operation.
@@ -186,7 +198,7 @@ class Planner:
         memory.take_peak()
         for step in steps:
             program = step.program
-            send("phase", name=f"compiling {program.name}")
+            send(PhaseEntered(f"compiling {program.name}"))
             before = memory.heap_in_use()
             kept.append(self._executable(step.lowered))
             program.compile_peak = memory.take_peak()
@@ -199,7 +211,7 @@ class Planner:
                     lowered = self._lower_alone(small.pop(0))
                     operations.append((lowered, lowered.compile()))
         rehearsal.base, rehearsal.idle_heap = memory.rss(), memory.idle_heap()
-        send("phase", name="reading the plans")
+        send(PhaseEntered("reading the plans"))
         for step, executable in zip(steps, kept, strict=True):
             runtime = executable.runtime_executable()
             step.program.attribution = attribute_executable(runtime, step.program)[0]
@@ -219,6 +231,12 @@ class Planner:
                 if not failures.exhausted(error) and "utotun" not in str(error):
                     raise
         return lowered.compile(_NO_AUTOTUNING)
+
+
+def _embeds_constants(programs: list[Program]) -> bool:
+    if any(program.passed_constants for program in programs):
+        return False
+    return any(program.constants for program in programs) or embeds_constants()
 
 
 def _alone(equation: Any) -> Callable[..., Any]:

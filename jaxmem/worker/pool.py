@@ -5,34 +5,27 @@ import threading
 import time
 from typing import Any
 
+from ..protocol import BackendStarted, PoolReading
 from .channel import send
 
 _devices: list[Any] = []
 _announced = threading.Event()
 
 
-def reading(devices: Any) -> dict[str, int | None] | None:
+def reading(devices: Any) -> PoolReading | None:
     """Of the fullest device. None on the CPU, and for allocators that keep no statistics."""
     found = [stats for device in devices if (stats := device.memory_stats())]
     if not found:
         return None
     stats = max(found, key=lambda s: s["bytes_in_use"])
-    names = {
-        "in_use": "bytes_in_use",
-        "peak": "peak_bytes_in_use",
-        "reserved": "pool_bytes",
-        "limit": "bytes_limit",
-    }
-    return {
-        ours: stats[theirs] if stats.get(theirs, -1) >= 0 else None
-        for ours, theirs in names.items()
-    }
+    names = ("bytes_in_use", "peak_bytes_in_use", "pool_bytes", "bytes_limit")
+    return PoolReading(*(stats[name] if stats.get(name, -1) >= 0 else None for name in names))
 
 
 def report() -> None:
     with contextlib.suppress(Exception):
         if current := reading(_devices):
-            send("pool", pool=current)
+            send(current)
 
 
 def watch() -> None:
@@ -43,7 +36,7 @@ def watch() -> None:
         return
     _announced.set()
     devices = jax.local_devices()
-    send("backend", platform=devices[0].platform, devices=len(devices))
+    send(BackendStarted(devices[0].platform))
     if devices[0].platform != "cpu":
         _devices.extend(devices)
         threading.Thread(target=_keep_reporting, daemon=True, name="jaxmem-pool").start()

@@ -1,4 +1,4 @@
-"""Take the job from a script's own call of a Brax trainer."""
+"""Take the job from a script's own call of a known trainer."""
 
 import functools
 import inspect
@@ -7,36 +7,52 @@ from typing import Any
 
 from ..core.errors import BadInput
 from ..job.job import Job
+from ..protocol import InputRejected, Task, TrainerCalled, TrainerImported, TrainerTurn
+from . import frames, training
+from .building import build
 from .channel import channel, leave, send
-from .hook import TRAINER_MODULES
+from .last_step import is_last_step
+from .main import serve
 
 
-def intercept(module: ModuleType) -> None:
+def intercept(name: str, module: ModuleType) -> None:
+    """Replace the `train` of the trainer `name`, whose module has just been imported."""
     task = channel().task
-    if task is None or task.target["kind"] != "command":
+    if task is None or not task.target.argv:
         return
-    name = next(name for name, path in TRAINER_MODULES.items() if path == module.__name__)
-    send("trainer-imported", name=name)
+    send(TrainerImported(name))
     if task.mode == "train" and not task.choices:
         return
     train = module.train
 
     @functools.wraps(train)
     def intercepted(*args: Any, **kwargs: Any) -> Any:
-        from .built import build
-        from .main import serve
-
+        first = task.mode != "train" and _is_first_call()
+        if not first and not task.choices:
+            return train(*args, **kwargs)
         settings = dict(inspect.signature(train).bind(*args, **kwargs).arguments)
-        job = Job(settings.pop("environment"), settings, name)
-        if task.mode != "train":
-            serve(task, lambda: job)
-        try:
-            built = build(job, task.choices)
-        except BadInput as error:
-            send("bad-input", message=str(error))
-            leave(2)
-        send("described", description=built.describe())
-        return train(environment=built.env, **built.settings)
+        return _train(Job(settings.pop("environment"), settings, name), task, first)
 
     intercepted.unintercepted = train  # type: ignore[attr-defined]
     module.train = intercepted  # type: ignore[attr-defined]
+
+
+def _is_first_call() -> bool:
+    turn = channel().ask(TrainerCalled(frames.site(frames.caller()), is_last_step()))
+    return isinstance(turn, TrainerTurn) and turn.first
+
+
+def _train(job: Job, task: Task, first: bool) -> Any:
+    """A trial shortens the first call, and the script then goes on."""
+    if task.mode in ("plan", "observe"):
+        serve(task, lambda: job)
+    try:
+        built = build(job, task.choices)
+    except BadInput as error:
+        send(InputRejected(str(error)))
+        leave(2)
+    if first or task.mode == "train":
+        send(built.describe())
+    return (
+        training.run(built, task) if first else built.train(environment=built.env, **built.settings)
+    )

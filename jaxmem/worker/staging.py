@@ -102,7 +102,7 @@ def _shape(aval: Any, sharding: Any) -> Any:
 
 
 def _across(flat: Any, mesh: Any, axis: Any) -> Any:
-    """What `jax.pmap` is made of, which unlike it can be lowered for an absent device."""
+    """Rebuild a pmap as a shard_map, which can be lowered for an absent device."""
 
     def on_one(*values: Any) -> list[Any]:
         results = flat(*(jax.lax.squeeze(value, [0]) for value in values))

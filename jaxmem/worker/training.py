@@ -3,28 +3,24 @@
 import contextlib
 import gc
 import pickle
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from ..job.signature import parameters
-from ..record.messages import Task
+from ..protocol import CallbackEnded, Note, Progress, Task, TrainerReturned
 from . import memory, pool
-from .built import Built
+from .building import BuiltJob
 from .channel import send
 
-# Python's small objects are not malloc's. They take 16 to 512 bytes; a dict or a tuple about this.
-_PYTHON_OBJECT = 64
 
-
-def run(built: Built, task: Task) -> None:
+def run(built: BuiltJob, task: Task) -> Any:
     settings = dict(built.settings)
     if task.mode != "train":
         description = built.describe()
-        short = built.rules.shorten({**description.defaults, **description.settings})
-        settings.update(
-            (task.mode == "trial" and short) or {}, **dict.fromkeys(built.rules.outputs)
-        )
+        short = built.trainer.shorten({**description.defaults, **description.settings})
+        settings.update((task.mode == "trial" and short) or {})
+        if not task.writes_are_discarded:
+            settings.update(dict.fromkeys(built.trainer.outputs))
         if settings.get("policy_params_fn"):
             settings["policy_params_fn"] = _metered(
                 "policy_params_fn", settings["policy_params_fn"]
@@ -36,7 +32,8 @@ def run(built: Built, task: Task) -> None:
         settings["progress_fn"] = _reporting(own, settings.get("num_timesteps"))
     result = built.train(environment=built.env, **settings)
     pool.report()
-    send("finished", saved=_save(result, task.policy_path) if task.policy_path else None)
+    send(TrainerReturned(bool(task.policy_path and _save(result, task.policy_path))))
+    return result
 
 
 def _reporting(own: Callable[..., None] | None, total: Any) -> Callable[..., None]:
@@ -44,7 +41,7 @@ def _reporting(own: Callable[..., None] | None, total: Any) -> Callable[..., Non
         with contextlib.suppress(TypeError, ValueError, AttributeError):
             reward = metrics.get("eval/episode_reward")
             reward = None if reward is None else float(reward)
-            send("progress", step=int(step), total=total and int(total), reward=reward)
+            send(Progress(int(step), total and int(total), reward))
         if own:
             own(step, metrics, *rest)
 
@@ -66,7 +63,7 @@ def _metered(name: str, callback: Callable[..., Any]) -> Callable[..., Any]:
         # It is given copies, or keeping its arguments would look like keeping nothing.
         result = callback(*jax.tree.map(copy, args), **kwargs)
         host, device = (now - then for now, then in zip(_held(), before, strict=True))
-        send("callback", name=name, growth=host, pool_growth=device)
+        send(CallbackEnded(name, host, device))
         return result
 
     return call
@@ -78,7 +75,7 @@ def _held() -> tuple[int, int]:
 
     gc.collect()
     arrays = jax.live_arrays() if jax.default_backend() != "cpu" else []
-    host = memory.heap_in_use() + _PYTHON_OBJECT * sys.getallocatedblocks()
+    host = memory.heap_in_use() + memory.python_objects()
     return host, sum(array.nbytes for array in arrays)
 
 
@@ -94,6 +91,6 @@ def _save(result: Any, path: str) -> str | None:
         with open(path, "xb") as file:
             file.write(data)
     except Exception as error:
-        send("note", text=f"The policy could not be saved: {error}")
+        send(Note(f"The policy could not be saved: {error}"))
         return None
     return path

@@ -5,15 +5,17 @@ import time
 
 from jaxmem.core.plan import Plan
 from jaxmem.core.program import Program
+from jaxmem.protocol import BackendStarted, PoolReading, ProgramReady, Ruling
 from jaxmem.worker.channel import channel, send
 
 GIB = 2**30
 need, platform = int(float(sys.argv[1]) * GIB), [*sys.argv, "gpu"][2]
-pool = {"in_use": GIB, "peak": GIB, "reserved": 8 * GIB, "limit": 8 * GIB}
-send("backend", platform=platform, devices=1)
+send(BackendStarted(platform))
 program = Program("train", Plan(GIB, 0, 0, need), "train.py:1")
-fields = {"program": program, "eager": False, "on_host": platform == "cpu", "code": 0, "pool": pool}
-if channel().ask("program", **fields, settled=True) == "refuse":
+pool = PoolReading(GIB, GIB, 8 * GIB, 8 * GIB)
+if channel().ask(ProgramReady(program, platform == "cpu", settled=True, pool=pool)) == Ruling(
+    "refuse"
+):
     sys.exit(3)
-send("pool", pool={**pool, "peak": GIB + need})
+send(PoolReading(GIB, GIB + need, 8 * GIB, 8 * GIB))
 time.sleep(1.2)

@@ -1,0 +1,95 @@
+"""The search along an axis, over real evidence."""
+
+import contextlib
+import math
+from collections.abc import Callable
+
+from ..core.errors import CannotTell
+from ..record.model import Answer, Run
+from ..sizing.accounts import Use
+from ..sizing.evidence import Evidence
+from ..sizing.judge import LEAST_MARGIN
+from ..sizing.search import Load, search
+from ..sizing.work import SMALL_SIZE, missing_work
+from .axes import Axis
+from .sizer import Sizer
+
+
+def find_largest(
+    sizer: Sizer, axis: Axis, before_trial: Callable[[int], None] | None = None
+) -> int | None:
+    """The largest value of which what was seen leaves the margin free. The caller has it judged.
+
+    It goes by estimates alone if there is no `before_trial`.
+    """
+    device, work = sizer.session.device, _WorkCheck(sizer, axis)
+    margin = device.budget.margin
+    if before_trial is None or not device.is_here:
+        margin = max(margin, LEAST_MARGIN)
+
+    def estimate(value: int) -> Load:
+        evidence = sizer.estimate(axis.size(value))
+        if work.is_missing(value, evidence):
+            return Load(math.inf)
+        judgement, found = sizer.judge(evidence), evidence.estimate
+        if found.at_least and judgement.tightest.share <= 1.05:  # how far over is unknown
+            return Load(math.inf, 0 if found.programs else math.inf)
+        # Of the accounts, the one that growth would fill first guides the first guess.
+        over = [use for use in judgement.uses if use.load(margin) > 1]
+        use = (
+            max(over, key=lambda use: use.share) if over else min(judgement.uses, key=_growth_left)
+        )
+        return Load(*(size / use.allowed(margin) for size in (use.needed, use.fixed, use.noise)))
+
+    def trial(value: int) -> float | None:
+        if before_trial is None:
+            return None
+        before_trial(value)
+        evidence = sizer.trial(axis.size(value))
+        if (evidence.trial and not evidence.tried) or work.is_missing(value, evidence):
+            return math.inf
+        return sizer.judge(evidence).load
+
+    return search(axis.values, axis.start, estimate, trial)
+
+
+def _growth_left(use: Use) -> float:
+    return (use.limit - use.fixed) / max(use.needed - use.fixed, 1)
+
+
+class _WorkCheck:
+    """Gives a gap to a trial in which the job left out its updates."""
+
+    def __init__(self, sizer: Sizer, axis: Axis) -> None:
+        self._sizer, self._axis = sizer, axis
+        self._runs: dict[int, Run] = {}
+
+    def is_missing(self, value: int, evidence: Evidence) -> bool:
+        sizer, axis, run = self._sizer, self._axis, evidence.trial
+        # A known trainer rounds its updates up.
+        if not run or not evidence.tried or sizer.describe(axis.size(value)).trainer.module:
+            return False
+        if value not in self._runs:
+            self._runs[value], least = run, axis.values[0]
+            if run.empty_loops and least <= SMALL_SIZE and least not in self._runs:
+                with contextlib.suppress(CannotTell):  # to see whether the size emptied the loop
+                    self.is_missing(least, sizer.trial(axis.size(least)))
+            run.gaps += filter(None, [missing_work(value, self._runs, axis.name)])
+        return any(gap.code == "no-work" for gap in run.gaps)
+
+
+def answer(sizer: Sizer, axis: Axis, value: int) -> Answer:
+    size = axis.size(value)
+    evidence = sizer.estimate(size)
+    judgement = sizer.judge(evidence)
+    host, *device = judgement.uses
+    return Answer(
+        evidence.estimate.settings,
+        evidence.estimate.env_args,
+        evidence.tried and not judgement.gaps,
+        host.needed,
+        device[0].needed if device else None,
+        {axis.name: value, **size.changes},
+        axis.keeps_learning,
+        has_gaps=bool(judgement.gaps),
+    )

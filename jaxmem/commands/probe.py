@@ -1,0 +1,189 @@
+"""`probe`: the largest safe value of one setting, and a config that holds it."""
+
+import shlex
+
+from ..core.errors import BadInput
+from ..core.sizes import format_size
+from ..job.config import Config, dump_config
+from ..job.options import Options
+from ..measure.children import ChildMeasurer
+from ..measure.measurer import Size
+from ..record.model import Answer
+from ..sizing.evidence import Evidence
+from .advice import advise_on_plans, advise_on_run, advise_on_setup, nearest_that_fits
+from .axes import Axis, Bounds, job_axis, placeholder_axis
+from .largest import answer, find_largest
+from .session import Listener, Session
+from .sizer import MakeMeasurer, Sizer
+
+
+def probe(
+    options: Options,
+    vary: str | None,
+    bounds: Bounds,
+    listener: Listener,
+    measurer: MakeMeasurer = ChildMeasurer,
+) -> Session:
+    placeholder = _placeholder(options, vary)
+    if bounds.least and bounds.most and bounds.least > bounds.most:
+        raise BadInput(f"--min {bounds.least} is above --max {bounds.most}.")
+    session = Session("probe", options, listener)
+    with session.recording() as record, Sizer(session, measurer) as sizer:
+        record.varied = placeholder or vary or "num_envs"
+        try:
+            if placeholder:
+                _along(sizer, placeholder_axis(sizer, placeholder, bounds))
+            else:
+                _probe_job(sizer, record.varied, bounds)
+        finally:
+            for run in [r for r in record.trials if r.outcome == "ok"][-1:] or record.trials[-1:]:
+                advise_on_run(session, run)
+            advise_on_setup(session)
+    return session
+
+
+def _placeholder(options: Options, vary: str | None) -> str | None:
+    names = options.target.placeholders
+    if vary in names or not names:
+        return vary if names else None
+    if vary:
+        raise BadInput(
+            f"--vary {vary} leaves the placeholder {{{names[0]}}} unused. Use {{{vary}}}."
+        )
+    if len(names) > 1:
+        raise BadInput(f"Only one value can be varied, and the command has {', '.join(names)}.")
+    return names[0]
+
+
+def _probe_job(sizer: Sizer, name: str, bounds: Bounds) -> None:
+    target = sizer.session.options.target
+    if sizer.describe(Size()).description:
+        _along(sizer, job_axis(sizer, name, bounds))
+    elif target.argv:
+        raise BadInput(
+            "The command never calls Brax's PPO or SAC, so jaxmem needs a placeholder for the value"
+            f" to vary, as in: -- {target.text} --{name} {{{name}}}"
+        )
+    else:  # it ran out of memory before it reached its trainer
+        judgement = sizer.judge(sizer.estimate(Size()))
+        sizer.session.conclude(judgement, judgement.verdict_with_margin)
+
+
+def _along(sizer: Sizer, axis: Axis) -> None:
+    session, record = sizer.session, sizer.session.record
+
+    def before_trial(value: int) -> None:
+        # The planning child is still there, so a fix's proof costs no new start.
+        record.findings = []
+        advise_on_plans(sizer, axis.size(value))
+
+    value = find_largest(sizer, axis, before_trial)
+    if value is None:
+        record.findings = []
+        _explain_none(sizer, axis)
+        return
+    _require_the_value_to_matter(sizer, axis, value)
+    judgement = sizer.judge(sizer.estimate(axis.size(value)))
+    if judgement.verdict_with_margin != "fits":
+        session.conclude(judgement, judgement.verdict_with_margin)
+        record.nearest = answer(sizer, axis, value)
+        return
+    record.safe = answer(sizer, axis, value)
+    _remark(sizer, axis, value)
+    _write_config(session, record.safe, axis.size(value))
+    session.conclude(judgement, judgement.verdict_with_margin, str(judgement.tightest))
+
+
+def _require_the_value_to_matter(sizer: Sizer, axis: Axis, value: int) -> None:
+    points = sizer.session.record.points
+    if not axis.size(value).placeholder or value < 8 * axis.start:
+        return
+    sizes = [point.host.bytes for point in points]
+    plans = {tuple(program.plan for program in point.programs) for point in points}
+    # Without plans, only a value that no job could bear shows that it was ignored.
+    if len(plans) == 1 and (any(plans) or value > 2**29) and max(sizes) < 1.05 * min(sizes):
+        raise BadInput(
+            f"{{{axis.name}}} is never used: the job is the same at {axis.start} and {value}."
+        )
+
+
+def _remark(sizer: Sizer, axis: Axis, value: int) -> None:
+    session, size = sizer.session, axis.size(value)
+    facts = sizer.describe(size)
+    if not size.placeholder and (effect := facts.trainer.effect_of(axis.name)):
+        session.note(effect)
+    if value == axis.values[-1]:
+        usual = f"{value} is the largest value that was allowed; memory may permit more."
+        session.note(facts.trainer.bound_on(axis.name, facts.all_settings(size)) or usual)
+    gaps = [gap for _, evidence in sizer.seen.values() for gap in evidence.gaps]
+    for gap in [gap for gap in gaps if gap.code == "no-work"][-1:]:
+        session.note(f"Larger values were passed over. {gap.message}")
+
+
+def _explain_none(sizer: Sizer, axis: Axis) -> None:
+    """The size that came closest gives the verdict. A trial may have overruled other estimates."""
+    session, record = sizer.session, sizer.session.record
+    judged = [(sizer.judge(evidence), size, evidence) for size, evidence in sizer.seen.values()]
+    judgement, size, evidence = min(
+        (entry for entry in judged if entry[0].verdict_with_margin != "fits"),
+        key=lambda entry: (entry[2].trial is None and bool(record.trials), entry[0].tightest.share),
+    )
+    too_large = judgement.verdict_with_margin == "too-large" and not evidence.estimate.at_least
+    reason = _why_none_fits(sizer, axis, evidence) if too_large else None
+    session.conclude(judgement, judgement.verdict_with_margin, reason)
+    advise_on_plans(sizer, size)
+    if too_large and not size.placeholder:
+        count = len(record.points)
+        record.nearest = nearest_that_fits(sizer, skip=axis.name)
+        del record.points[count:]  # they are sizes of another setting
+    if record.nearest:
+        record.next_command = session.suggest("probe", "--vary", next(iter(record.nearest.changes)))
+
+
+def _why_none_fits(sizer: Sizer, axis: Axis, evidence: Evidence) -> str:
+    use, trial = sizer.judge(evidence).tightest, evidence.trial
+    allowed = sizer.session.device.budget.less_margin(use.limit)
+    if use.fixed > allowed:
+        return (
+            "The budget is under the process's base: without any arrays it needs"
+            f" {format_size(use.fixed)}, which is over the budget less the margin,"
+            f" {format_size(allowed)}. No size can fit."
+        )
+    if trial:
+        measured = trial.detail or f"it needs {use}"
+        return f"No {axis.name} fits. In a trial of {trial.value(axis.name)}, {measured}."
+    return f"No {axis.name} fits. The least that it needs is {use}."
+
+
+def _write_config(session: Session, safe: Answer, size: Size) -> None:
+    record, options, needed = session.record, session.options, session.device.needed
+    budget, target = session.device.budget, options.target
+    evidence = {
+        "verified": safe.verified,
+        **({"assumed_steady": True} if budget.assume_steady else {}),
+        "varied": record.varied,
+        "device": budget.device.card if budget.device else "cpu",
+        "devices": budget.devices,
+        "budget": {
+            "host_bytes": budget.host.bytes,
+            "host_origin": budget.host.origin,
+            "device_bytes": budget.device and budget.device.pool.bytes,
+            "margin": budget.margin,
+        },
+        "peaks": {"host_bytes": safe.host_peak_bytes, "device_bytes": safe.device_peak_bytes},
+        "versions": record.versions,
+    }
+    for name, value in size.placeholder.items():
+        target = target.filled(name, value)
+        safe.command = " ".join(
+            [*(f"{k}={shlex.quote(v)}" for k, v in needed.items()), target.text]
+        )
+    job = session.store.scrub(target.text)
+    config = Config(
+        safe.settings, safe.env_args, needed, options.choices.network, job, record.trainer, evidence
+    )
+    session.store.write("safe.yaml", dump_config(config))
+    if session.store.folder and "safe.yaml" in session.store.written and not safe.command:
+        path = str(session.store.folder / "safe.yaml")
+        if session.device.is_here:
+            record.next_command = session.suggest("run", "--config", path, job_flags=False)

@@ -1,0 +1,48 @@
+"""Something that could hold memory and was not seen."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Account = Literal["host", "device", "outside-pool"]
+# `docs/estimate.md` says what each means.
+GapCode = Literal[
+    "cut-short",
+    "callback",
+    "foreign-call",
+    "not-planned",
+    "may-grow",
+    "side-by-side",
+    "no-programs",
+    "no-work",
+    "job-failed",
+    "process-lost",
+    "write-refused",
+]
+
+RUN_A_TRIAL = "A trial would show it: check the job on the machine that will run it."
+
+
+@dataclass(frozen=True)
+class Gap:
+    code: GapCode
+    account: Account
+    unseen: str  # completes "Not seen: ..."
+    remedy: str = RUN_A_TRIAL
+    source: str | None = None
+    # The three ways in which a gap closes.
+    closed_by_trial: bool = False
+    closed_by_assumption: bool = False  # by --assume-steady
+    at_most: int | None = None  # by a budget that has this much room to spare
+
+    @property
+    def can_close(self) -> bool:
+        return self.closed_by_trial or self.closed_by_assumption or self.at_most is not None
+
+    @property
+    def message(self) -> str:
+        return f"Not seen: {self.unseen}. {self.remedy}"
+
+
+def unplanned(code: GapCode, account: Account, what: str, source: str | None = None) -> Gap:
+    """Memory that no plan covers and a trial measures."""
+    return Gap(code, account, what, source=source, closed_by_trial=True)

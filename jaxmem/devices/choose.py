@@ -1,0 +1,50 @@
+"""From the options to a device."""
+
+import os
+
+from ..core.budget import Budget, Limit
+from ..core.errors import BadInput
+from ..core.sizes import parse_size
+from ..job.options import Options
+from ..machine.cards import find_card
+from ..machine.host import SLURM_GRANT, Host
+from .absent_gpu import AbsentGpu
+from .base import Cpu, Device
+from .local_gpu import LocalGpu, usable_gpus
+
+
+def choose_device(options: Options, name: str | None, command: str) -> Device:
+    """`name` is one of those given to --device. With none, a visible GPU comes before the CPU."""
+    budget, kind = _host_budget(options), (name or "gpu").lower()
+    chooses_fraction = command == "probe"
+    if name and kind not in ("cpu", "gpu", "cuda"):
+        return AbsentGpu.of(find_card(name), budget, options, chooses_fraction)
+    gpus, notes = ([], []) if kind == "cpu" else usable_gpus(options, sizing=command != "run")
+    if gpus:
+        return LocalGpu.of(gpus, budget, options, chooses_fraction)
+    if options.device_memory:
+        raise BadInput(
+            "--device-memory needs a GPU, or a card to plan for, as in --device rtx4090."
+        )
+    needed = dict(options.environ)
+    if kind == "cpu":
+        needed["JAX_PLATFORMS"] = "cpu"
+    if options.devices:
+        needed["JAX_NUM_CPU_DEVICES"] = str(options.devices)
+    return Cpu(budget, {**os.environ, **needed}, needed, notes)
+
+
+def _host_budget(options: Options) -> Budget:
+    limit = machine = Host().available()
+    if options.host_memory:
+        limit = Limit(parse_size(options.host_memory, machine.bytes), "set by --host-memory")
+    if options.devices is not None and not 1 <= options.devices <= 256:
+        raise BadInput(f"--devices takes a number from 1 to 256, not {options.devices}.")
+    return Budget(
+        limit,
+        machine,
+        options.margin,
+        devices=options.devices or 1,
+        stated=bool(options.host_memory) or machine.origin == SLURM_GRANT,
+        assume_steady=options.assume_steady,
+    )

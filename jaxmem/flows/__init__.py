@@ -1,1 +1,0 @@
-"""From a job to a record: estimate, check, probe and run."""

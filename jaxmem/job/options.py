@@ -1,0 +1,42 @@
+"""What a command was asked to do."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .target import Target
+
+
+@dataclass
+class Choices:
+    """What the user, or the search, changes in a job."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    env_args: dict[str, Any] = field(default_factory=dict)
+    network: dict[str, Any] = field(default_factory=dict)
+    trainer: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.env_args or self.network)
+
+
+@dataclass
+class Options:
+    target: Target
+    choices: Choices = field(default_factory=Choices)
+    environ: dict[str, str] = field(default_factory=dict)
+    host_memory: str | None = None
+    device_memory: str | None = None
+    device: str | None = None
+    devices: int | None = None
+    margin: float = 0.1
+    timeout: float | None = None
+    assume_steady: bool = False
+    allow_writes: bool = False
+    out: Path | None = None
+    cache: bool = True
+    keeps_record: bool = True
+    command: list[str] = field(default_factory=list)  # as typed, for the record
+    # The options that define the job and its budget, to repeat in a suggested command.
+    job_flags: list[str] = field(default_factory=list)
+    budget_flags: list[str] = field(default_factory=list)

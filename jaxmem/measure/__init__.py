@@ -1,0 +1,1 @@
+"""A job and a size in, evidence out."""

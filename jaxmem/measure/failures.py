@@ -1,0 +1,47 @@
+"""A run that ended for another reason than memory says nothing about it, and ends the command."""
+
+from ..core.errors import CannotTell, NoEvidence
+from ..core.gap import Gap
+from ..core.outcome import OUT_OF_MEMORY
+from ..devices.base import Device
+from ..supervise.sandbox import refused_write
+from ..supervise.watch import Watch
+
+_THE_REST = "the rest of the job"
+
+
+def require_an_answer(watch: Watch, device: Device) -> None:
+    run, budget = watch.run, device.budget
+    if run.outcome != "ok" and run.outcome not in OUT_OF_MEMORY:
+        raise _no_evidence(watch)
+    device.require_platform(run.platform)
+    beyond = budget.host.bytes > budget.machine.bytes * 1.05
+    within = max(run.host_peak, run.host_promised) <= budget.host.bytes
+    if run.account == "host" and within and (beyond or (run.by_machine and budget.stated)):
+        raise CannotTell(f"This machine has less memory than the budget: {run.detail}.")
+
+
+def _no_evidence(watch: Watch) -> NoEvidence:
+    run, site = watch.run, watch.state.last_site
+    if run.outcome == "timeout":
+        gap = Gap("cut-short", "host", _THE_REST, "Give it longer with --timeout.", site)
+        return NoEvidence(f"The job gave no answer: {run.detail}", gap)
+    if run.outcome == "killed":
+        remedy = "Find what ended it: the record's log has its last output."
+        gap = Gap("process-lost", "host", _THE_REST, remedy, site)
+        return NoEvidence(f"The job gave no answer: {run.detail}", gap)
+    if watch.launch.sandbox and (path := refused_write(run.traceback or "")):
+        remedy = f"Add --allow-writes to let the job really write {path} and its other files."
+        return NoEvidence(
+            f"jaxmem's sandbox refused a write to {path}. That is not the job's own error;"
+            " --allow-writes turns the sandbox off.",
+            Gap("write-refused", "host", _THE_REST, remedy),
+        )
+    remedy = "Mend the error."
+    if watch.state.returned:
+        remedy = (
+            "The trainer was shortened. If the error comes of that, and the rest needs no more"
+            " memory, add --assume-steady."
+        )
+    gap = Gap("job-failed", "host", _THE_REST, remedy)
+    return NoEvidence(f"The job failed by itself: {run.detail}", gap)

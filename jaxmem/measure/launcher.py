@@ -1,0 +1,104 @@
+"""Start a job's watched runs: in a sandbox to size it, and as it is to train."""
+
+import contextlib
+import os
+from functools import cached_property
+from typing import Any
+
+import platformdirs
+
+from ..core.errors import BadInput
+from ..core.sizes import format_size
+from ..devices.base import Device
+from ..job.options import Choices, Options
+from ..job.target import Target
+from ..machine.host import Host
+from ..protocol import Mode, Task
+from ..supervise.launch import Launch
+from ..supervise.process import WORKER
+from ..supervise.sandbox import Protection, Sandbox, find_protection, named_folders
+from ..supervise.watch import Watch
+from .measurer import RunLog
+
+DEFAULT_TIMEOUT = 1800.0
+_WHILE_SIZING = {
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONFAULTHANDLER": "1",
+    "MPLBACKEND": "agg",  # a window would wait for someone to close it
+    # A sizing run is no experiment.
+    "WANDB_MODE": "disabled",
+    "NEPTUNE_MODE": "offline",
+    "SWANLAB_MODE": "disabled",
+    "CLEARML_OFFLINE_MODE": "1",
+    "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_DISABLE": "1",
+}
+_UNPROTECTED = (
+    "Your files cannot be fully protected: this kernel allows neither user namespaces nor Landlock."
+    " Python's own writes are refused; those of other programs and native libraries are not."
+)
+
+
+class Launcher:
+    def __init__(self, options: Options, device: Device, log: RunLog) -> None:
+        self._options, self._device, self._log = options, device, log
+        self.activity = ""  # shown beside the job's phase
+
+    def size(self, mode: Mode, target: Target, choices: Choices, **launch: Any) -> Watch:
+        """Start a plan or a trial."""
+        options, device = self._options, self._device
+        task = Task(mode, target, choices, device.target_config(), autotune=not Host().is_wsl)
+        task.pool_limit = device.budget.device.pool.bytes if device.budget.device else None
+        task.cache = self._cache
+        environ = {**device.environ, **_WHILE_SIZING}
+        environ.pop("MLFLOW_TRACKING_URI", None)  # MLflow then writes to a local folder
+        sandbox = None
+        if not options.allow_writes:
+            named = named_folders(target.argv, environ)
+            sandbox = Sandbox(self._protection, named, [task.cache] if task.cache else [])
+            task.writes_are_discarded = sandbox.discards_writes
+        timeout = options.timeout or DEFAULT_TIMEOUT
+        return self._start(task, environ, timeout=timeout, sandbox=sandbox, **launch)
+
+    def train(self, policy_path: str | None, **launch: Any) -> Watch:
+        options = self._options
+        task = Task("train", options.target, options.choices, policy_path=policy_path)
+        return self._start(task, self._device.environ, timeout=options.timeout, **launch)
+
+    def finish(self, watch: Watch) -> None:
+        watch.close()
+        self._device.adopt_pool(watch.state.pool.limit)
+        self._log.end_run(watch.state.versions, watch.discarded)
+        if watch.state.bad_input:
+            raise BadInput(watch.state.bad_input)
+
+    @cached_property
+    def _cache(self) -> str | None:
+        """Made here, since in the sandbox only the folder itself can be written to."""
+        folder = os.path.realpath(platformdirs.user_cache_path("jaxmem") / "plans")
+        if self._options.cache:
+            with contextlib.suppress(OSError):
+                os.makedirs(folder, exist_ok=True)
+                return folder
+        return None
+
+    @cached_property
+    def _protection(self) -> Protection:
+        protection = find_protection()
+        if protection.method == "python":
+            self._log.warn(_UNPROTECTED)
+        return protection
+
+    def _start(self, task: Task, environ: dict[str, str], **options: Any) -> Watch:
+        device = self._device
+        argv = task.target.argv or WORKER
+        launch = Launch(argv, task, environ, device.budget, device.gpus, **options)
+        run, recorder = self._log.begin_run("trial" if task.mode == "observe" else task.mode)
+        return Watch(launch, run, recorder, self._tick)
+
+    def _tick(self, watch: Watch) -> None:
+        while watch.state.warnings:
+            self._log.warn(watch.state.warnings.pop(0))
+        if watch.launch.output == "log" and (samples := watch.recorder.timeline.samples):
+            activity = f"{self.activity}: {watch.run.phase}".strip(": ")
+            self._log.status(activity, format_size(samples[-1].host))

@@ -1,0 +1,118 @@
+"""Size a job that cannot be planned, by running it under the gate."""
+
+from typing import Any
+
+from ..core.estimate import COPIED_ARGUMENTS, Estimate, Peak
+from ..core.sizes import MIB
+from ..record.model import Run
+from ..sizing.growth import growth_of
+from ..sizing.trend import is_flat
+from ..supervise.watch import Watch
+
+# All in seconds of running programs that it had run before.
+# A script that has not ended by then is stopped, unless --timeout gives it longer.
+USUAL_WAIT = 60.0
+# A script that grows is given this long, if that would take it past the budget.
+GROWING_WAIT = 240.0
+# With --assume-steady, flat memory ends the wait. The short one is for a job that keeps calling a
+# large program; anything else may be a first evaluation or a warm-up.
+SHORT_WAIT, LONG_WAIT = 15.0, 45.0
+_LEAST_TO_TELL = 8.0
+_SLACK = MIB
+
+
+def has_been_busy(watch: Watch, seconds: float) -> bool:
+    """Tracing, loading and sleeping are flat too, but run no programs."""
+    busy = [t for t, _ in watch.state.heap if t > watch.elapsed - seconds]
+    return len(busy) >= 4 and busy[-1] - busy[0] >= 0.6 * seconds
+
+
+def is_steady(watch: Watch) -> bool:
+    """Whether the job has been busy with flat memory, over most of the time since its last news."""
+    state, known_for = watch.state, watch.elapsed - watch.state.new_at
+    if known_for < _LEAST_TO_TELL or not has_been_busy(watch, known_for * 0.8):
+        return False
+    start = watch.elapsed - known_for * 0.8
+    recent = [sample for sample in watch.recorder.timeline.samples if sample.t > start]
+    # One long call fills outputs that its plan already covers.
+    promised = max(watch.run.host_promised, state.promised_early)
+    if state.calls_since_new <= 1 and all(sample.host <= promised for sample in recent):
+        return True
+    series = (
+        [sample.host for sample in recent],
+        [sample.pool or 0 for sample in recent],
+        [size for t, size in state.heap if t > start],
+    )
+    return all(is_flat(sizes, _SLACK) for sizes in series)
+
+
+class StopPolicy:
+    """When to stop a script that has not ended. It is asked very often, and thinks once a second."""
+
+    def __init__(self, watch: Watch, time_given: float | None, stops_if_steady: bool) -> None:
+        self._watch, self._time_given, self._stops_if_steady = watch, time_given, stops_if_steady
+        self._next = 0.0
+        self.stopped = self.steady = False
+
+    def __call__(self) -> bool:
+        watch = self._watch
+        # Just before the timeout, which is left for a job that hangs.
+        out_of_time = watch.elapsed > (watch.launch.timeout or 0) - 0.5
+        if watch.elapsed >= self._next or out_of_time:
+            self._next, self.steady = watch.elapsed + 1, is_steady(watch)
+            self.stopped = has_been_busy(watch, 3) if out_of_time else self._has_seen_enough()
+        return self.stopped
+
+    def _has_seen_enough(self) -> bool:
+        watch, state = self._watch, self._watch.state
+        known_for = watch.elapsed - state.new_at
+        if self._stops_if_steady and self.steady and not state.compilations:
+            return known_for >= (SHORT_WAIT if self._is_in_main_loop() else LONG_WAIT)
+        if self._time_given or known_for < USUAL_WAIT or not has_been_busy(watch, USUAL_WAIT):
+            return False
+        timeline = watch.recorder.timeline
+        growth = growth_of(timeline)
+        room = watch.launch.budget.host.bytes - timeline.samples[-1].host
+        return not growth or known_for + room / growth.rate > GROWING_WAIT
+
+    def _is_in_main_loop(self) -> bool:
+        state, run = self._watch.state, self._watch.run
+        largest = max((program.plan.bytes for program in run.programs), default=0)
+        # A script that has imported a Brax trainer is probably still on its way to it.
+        expects_more = state.trainer_imported and not state.description
+        return state.calls_since_new >= 3 and largest >= run.host_peak / 4 and not expects_more
+
+
+def estimate_from(
+    run: Run, settings: dict[str, Any], env_args: dict[str, Any], card: str | None
+) -> Estimate:
+    """The larger of what was measured and what the gate saw planned."""
+    host = Peak({"measured peak": run.host_peak}, run.phase, "measured")
+    largest = max(run.programs, key=lambda p: p.resident + p.added * p.devices, default=None)
+    if largest and run.host_promised:
+        added = min(largest.plan.added * largest.devices, run.host_promised)
+        copied = min(largest.copied_arguments * largest.devices, run.host_promised - added)
+        rest = run.host_promised - added - copied
+        arrays = min(largest.plan.arguments * largest.devices - copied, rest)
+        terms = {
+            "held when the program started": rest - arrays,
+            "resident arrays": arrays,
+            "outputs and scratch": added,
+            **({COPIED_ARGUMENTS: copied} if copied else {}),
+        }
+        host = Peak(terms, f"running {largest.name}")
+        if run.host_peak > run.host_promised:
+            terms["measured beyond any plan"] = run.host_peak - run.host_promised
+            host.basis = "measured"
+    estimate = Estimate(settings, host, run.programs, env_args, at_least=run.outcome != "ok")
+    estimate.idle_heap = run.idle_heap
+    if card and run.platform not in (None, "cpu"):
+        estimate.card = card
+        if run.pool_peak is None and run.pool_promised is None:  # an allocator without statistics
+            terms = {"outputs and scratch": estimate.plan_bytes}
+        else:
+            promised = run.pool_promised or 0
+            terms = {"outputs and scratch": max(promised, run.pool_peak or 0)}
+        measured = (run.pool_peak or 0) >= terms["outputs and scratch"]
+        estimate.pool = Peak(terms, run.phase, "measured" if measured else "planned")
+    return estimate

@@ -1,0 +1,265 @@
+"""The messages between a job's processes and their supervisor: one JSON object a line.
+
+The supervisor opens with a `Task`. A child in another environment may lack pydantic, so this
+module uses the standard library alone.
+"""
+
+import dataclasses
+import json
+import types
+import typing
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal
+
+from .core.gap import Gap
+from .core.program import Attribution, Buffer, Program, Rehearsal
+from .job.options import Choices
+from .job.target import Target
+
+CHANNEL = "JAXMEM_CHANNEL"
+
+# "observe" is a trial that is not shortened.
+Mode = Literal["plan", "trial", "observe", "train"]
+
+
+class Message:
+    """The base of every message. Its class's name is its `kind` on the wire."""
+
+
+# From the supervisor.
+
+
+@dataclass
+class Task(Message):
+    mode: Mode
+    target: Target
+    choices: Choices
+    target_config: str | None = None  # set to compile for a card that is not here
+    pool_limit: int | None = None
+    autotune: bool = True
+    cache: str | None = None
+    policy_path: str | None = None
+    writes_are_discarded: bool = False
+
+
+@dataclass
+class PlanRequest(Message):
+    """Asks a planning child for one more rehearsal."""
+
+    settings: dict[str, Any]
+    for_heap: bool  # else only the plans are wanted, which take less time
+
+
+@dataclass
+class Ruling(Message):
+    """Answers a `ProgramReady` that waits.
+
+    "explain" asks for an `Attributed`, after which the program runs. "settle" asks the child to wait
+    for the programs that are still running, and then to ask again.
+    """
+
+    action: Literal["go", "explain", "settle", "refuse"]
+
+
+@dataclass
+class TrainerTurn(Message):
+    """Answers `TrainerCalled`. Only a job's first call is planned or shortened."""
+
+    first: bool
+
+
+# From a child.
+
+
+@dataclass
+class JaxImported(Message):
+    versions: dict[str, str]
+
+
+@dataclass
+class GateFailed(Message):
+    reason: str
+
+
+@dataclass
+class Note(Message):
+    text: str
+
+
+@dataclass
+class BackendStarted(Message):
+    platform: str
+
+
+@dataclass
+class PhaseEntered(Message):
+    name: str
+
+
+@dataclass
+class CompileStarted(Message):
+    name: str
+    site: str | None
+    eager: bool
+
+
+@dataclass
+class CompileEnded(Message):
+    name: str
+    site: str | None
+    eager: bool
+    seconds: float
+    idle_heap: int
+
+
+@dataclass
+class PoolReading(Message):
+    """XLA's pool on the fullest GPU. None is a figure that its allocator does not keep."""
+
+    in_use: int | None = None
+    peak: int | None = None
+    reserved: int | None = None
+    limit: int | None = None
+
+
+@dataclass
+class ProgramReady(Message):
+    """A program is about to run for the first time."""
+
+    program: Program
+    on_host: bool
+    eager: bool = False
+    waits: bool = True  # for a `Ruling`
+    pending: int = 0  # bytes of its arguments that earlier programs have yet to write
+    settled: bool = False  # no earlier program is still running
+    has_waited: bool = False  # for that
+    code_bytes: int = 0
+    pool: PoolReading | None = None
+    visible_devices: str | None = None  # the process's CUDA_VISIBLE_DEVICES
+    ordinals: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Attributed(Message):
+    """Who holds the memory of the last program."""
+
+    attribution: Attribution
+    constants: list[Buffer]
+
+
+@dataclass
+class Busy(Message):
+    """The job's own programs have been running since the last such message."""
+
+    calls: dict[str, int]  # by "name at site"
+    heap: int  # what malloc had handed out at the latest call
+    untouched: int  # of that, what is not in RAM yet
+
+
+@dataclass
+class EmptyLoop(Message):
+    """A scan of no steps was traced."""
+
+    site: str | None
+
+
+@dataclass
+class Progress(Message):
+    step: int
+    total: int | None
+    reward: float | None
+
+
+@dataclass
+class CallbackEnded(Message):
+    """What one call of a trainer's callback kept, in bytes."""
+
+    name: str
+    growth: int
+    pool_growth: int
+
+
+@dataclass
+class TrainerImported(Message):
+    name: str
+
+
+@dataclass
+class TrainerCalled(Message):
+    """A script has reached a known trainer, and waits for a `TrainerTurn`."""
+
+    site: str | None
+    is_last_step: bool  # the process does nothing else, now or afterwards
+
+
+@dataclass
+class Description(Message):
+    """A job as its child found it."""
+
+    trainer: str
+    settings: dict[str, Any]  # the plain ones that the job gives, and its sizes
+    defaults: dict[str, Any]  # the trainer's other plain arguments
+    env_args: dict[str, Any]
+    env_defaults: dict[str, Any]
+    devices: int
+    gaps: list[Gap] = field(default_factory=list)
+    fixed_size: str | None = None  # why the env cannot be run at another num_envs
+
+
+@dataclass
+class Rehearsed(Message):
+    rehearsal: Rehearsal
+
+
+@dataclass
+class NotPlannable(Message):
+    reason: str
+
+
+@dataclass
+class Failure(Message):
+    """An exception that ended a process. `memory` is set only if an allocator raised it."""
+
+    summary: str
+    traceback: str
+    memory: Literal["host", "device"] | None = None
+
+
+@dataclass
+class InputRejected(Message):
+    message: str
+
+
+@dataclass
+class TrainerReturned(Message):
+    policy_saved: bool
+
+
+_KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
+_field_types = cache(typing.get_type_hints)
+
+
+def encode(message: Message) -> bytes:
+    fields = {"kind": type(message).__name__, **vars(message)}
+    return json.dumps(fields, default=dataclasses.asdict).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message:
+    fields = json.loads(line)
+    return _build(_KINDS[fields.pop("kind")], fields)
+
+
+def _build(kind: Any, data: Any) -> Any:
+    """`data` from JSON, with the dataclasses that `kind` names rebuilt."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if data is None:
+        return None
+    if origin is types.UnionType:  # always `X | None`
+        return _build(parts[0], data)
+    if origin is list:
+        return [_build(parts[0], item) for item in data]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = _field_types(kind)
+        return kind(**{name: _build(hints[name], value) for name, value in data.items()})
+    return data

@@ -1,0 +1,49 @@
+"""All that is known of one job at one size."""
+
+from dataclasses import dataclass
+
+from ..core.estimate import Estimate
+from ..core.gap import Gap
+from ..core.program import Program
+from ..core.sizes import format_size
+from ..record.model import Run
+
+
+@dataclass(frozen=True)
+class Evidence:
+    estimate: Estimate
+    trial: Run | None = None
+    stopped: Run | None = None  # the run that ran out of memory, if the estimate is a lower bound
+
+    @property
+    def tried(self) -> bool:
+        """Whether a trial ran without running out of memory."""
+        return self.trial is not None and self.trial.outcome == "ok"
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """What neither the estimate nor the trial saw."""
+        gaps = [gap for gap in self.estimate.gaps if not (gap.closed_by_trial and self.tried)]
+        if growth := self.estimate.possible_growth:
+            what = (
+                f"the trainer's own leak, which may reach {format_size(growth)} over the whole run"
+            )
+            remedy = "Raise the budget, or apply the fix below."
+            gaps.append(Gap("may-grow", "host", what, remedy, at_most=growth))
+        return gaps + (self.trial.gaps if self.trial else [])
+
+
+def plan_shortfall(full: list[Program], shortened: list[Program]) -> int:
+    """How much more the programs take at full length than they did in the trial."""
+
+    def largest(programs: list[Program], measure: str) -> int:
+        return max((getattr(p.plan, measure) * p.devices for p in programs), default=0)
+
+    # A trial's programs have other names, so each measure's largest stands for the rest.
+    more = [largest(full, measure) - largest(shortened, measure) for measure in ("bytes", "added")]
+    return max(0, *more) if shortened else 0
+
+
+def callback_shortfall(growth: dict[str, list[int]], calls: int) -> int:
+    """What callbacks would keep in `calls` more, going by the trial's last. Earlier ones compile."""
+    return sum(max(0, seen[-1]) * calls for seen in growth.values() if seen)

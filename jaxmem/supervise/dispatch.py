@@ -1,0 +1,213 @@
+"""Act on each message of a job's: note it in the state and the timeline, and answer it."""
+
+from dataclasses import asdict
+
+from .. import protocol as said
+from ..core.program import Program
+from ..core.sizes import MIB
+from ..record.model import Run
+from .gatekeeper import Demand, demands
+from .launch import Launch
+from .monitor import Monitor
+from .server import Peer
+from .state import JobState
+from .watchdog import Alarm, Reading
+
+NOT_APPLICABLE = (
+    "The settings cannot be applied: the command never calls Brax's PPO or SAC. Pass the value to"
+    " the script itself."
+)
+_PROGRAMS_KEPT = 32
+_NAMES_KEPT = 1000
+_WORTH_EXPLAINING = 16 * MIB
+_SECONDS_TO_EXPLAIN = 30.0
+
+
+class Dispatcher:
+    def __init__(self, launch: Launch, run: Run, state: JobState, monitor: Monitor) -> None:
+        self._launch, self._run, self._state, self._monitor = launch, run, state, monitor
+        self._last: dict[Peer, Program] = {}
+        self._known: set[tuple[str, str, str | None]] = set()
+
+    def handle(self, message: said.Message, peer: Peer) -> None:
+        run, state, monitor = self._run, self._state, self._monitor
+        match message:
+            case said.JaxImported(versions):
+                state.versions = versions
+                state.with_jax.add(peer.pid)
+            case said.GateFailed(reason):
+                run.gated = False
+                state.warnings.append(f"The gate could not attach ({reason}). Still watching.")
+            case said.Note(text):
+                state.warnings.append(text)
+            case said.BackendStarted(platform):
+                run.platform = platform
+            case said.PhaseEntered(name):
+                self._enter(name)
+            case said.CompileStarted():
+                self._on_compile_started(message)
+            case said.CompileEnded():
+                self._on_compile_ended(message)
+            case said.ProgramReady():
+                self._on_program(message, peer)
+            case said.Attributed(attribution, constants):
+                self._last[peer].attribution, self._last[peer].constants = attribution, constants
+                if state.refusal:  # now the rest of the tree can go too
+                    monitor.kill(after=0.3)
+            case said.Busy():
+                self._on_busy(message, peer)
+            case said.EmptyLoop(site):
+                run.empty_loops = sorted({*run.empty_loops, site or "an unknown line"})
+            case said.PoolReading():
+                self._on_pool(message)
+            case said.Progress():
+                state.progress.append(message)
+                monitor.event("progress", **asdict(message))
+            case said.CallbackEnded(name, host, pool):
+                for kept, size in ((run.callback_growth, host), (run.callback_pool_growth, pool)):
+                    kept[name] = [*kept.get(name, [])[-7:], size]
+            case said.TrainerImported(name):
+                state.trainer_imported = name
+            case said.TrainerCalled():
+                self._on_trainer_called(message, peer)
+            case said.Description():
+                state.description, state.trainer_peer = message, peer
+                state.training.add(peer.pid)
+            case said.Rehearsed() | said.NotPlannable():
+                state.answers.append(message)
+            case said.TrainerReturned():
+                state.returned, state.trainer_programs = message, list(run.programs)
+            case said.Failure():
+                state.failures[peer.pid] = message, monitor.elapsed
+            case said.InputRejected(text):
+                state.bad_input = text
+
+    @property
+    def _is_planning(self) -> bool:
+        return self._launch.task.mode == "plan" and self._state.description is not None
+
+    def _enter(self, phase: str) -> None:
+        if phase != self._run.phase:
+            self._monitor.read()
+            self._run.phase = phase
+            self._monitor.event("phase", name=phase)
+        self._monitor.activity = "compiling" if self._state.compilations else phase.split()[0]
+
+    def _note_if_new(self, step: str, name: str, site: str | None) -> None:
+        if (step, name, site) not in self._known and len(self._known) < _NAMES_KEPT:
+            self._known.add((step, name, site))
+            self._state.new_at, self._state.calls_since_new = self._monitor.elapsed, 0
+
+    def _on_compile_started(self, compiling: said.CompileStarted) -> None:
+        self._state.compilations += 1
+        self._note_if_new("compile", compiling.name, compiling.site)
+        shown = not compiling.eager and not self._is_planning
+        self._enter(f"compiling {compiling.name}" if shown else self._run.phase)
+
+    def _on_compile_ended(self, compiled: said.CompileEnded) -> None:
+        self._monitor.read()
+        self._state.compilations -= 1
+        self._enter(self._run.phase)
+        self._run.idle_heap = max(self._run.idle_heap, compiled.idle_heap)
+        self._note_if_new("compiled", compiled.name, compiled.site)
+        if not compiled.eager and not self._is_planning:
+            seconds = round(compiled.seconds, 2)
+            self._monitor.event("compiled", name=compiled.name, site=compiled.site, seconds=seconds)
+
+    def _on_busy(self, busy: said.Busy, peer: Peer) -> None:
+        state, calls = self._state, self._run.calls
+        state.heap.append((self._monitor.elapsed, busy.heap))
+        state.untouched[peer.pid] = busy.untouched
+        state.calls_since_new += sum(busy.calls.values())
+        for program, count in busy.calls.items():
+            if program in calls or len(calls) < _PROGRAMS_KEPT:
+                calls[program] = calls.get(program, 0) + count
+
+    def _on_pool(self, pool: said.PoolReading) -> None:
+        self._state.pool = pool
+        if pool.peak is not None:
+            self._run.pool_peak = max(self._run.pool_peak or 0, pool.peak)
+
+    def _on_trainer_called(self, call: said.TrainerCalled, peer: Peer) -> None:
+        first = not self._state.trainer_calls
+        self._state.trainer_calls.append((peer.pid, call))
+        # While one trainer is planned, another waits. In a trial it runs, unshortened.
+        if first or self._launch.task.mode == "trial":
+            peer.send(said.TrainerTurn(first))
+
+    def _on_program(self, ready: said.ProgramReady, peer: Peer) -> None:
+        run, monitor, program = self._run, self._monitor, ready.program
+        self._last[peer] = program
+        self._note_if_new("run", program.name, program.site)
+        if run.gated is None:
+            run.gated = True
+        if ready.pool:
+            self._on_pool(ready.pool)
+        if ready.eager and not ready.waits:
+            return
+        if ready.ordinals and not ready.on_host:
+            monitor.use_cards(ready.visible_devices, ready.ordinals)
+        reading = monitor.read()
+        asked = demands(ready, reading, monitor.watchdog.headroom(reading), self._launch.budget)
+        rules = ready.waits and self._launch.refuses
+        short = next((demand for demand in asked if rules and not demand.fits), None)
+        if short and not ready.settled:
+            peer.send(said.Ruling("settle"))
+            return
+        self._state.was_held_up |= ready.has_waited and not short
+        self._note_promise(ready, reading)
+        self._keep(program)
+        monitor.event("program", name=program.name, site=program.site, bytes=program.plan.bytes)
+        if not ready.eager and not self._is_planning:
+            run.own_programs += 1
+            self._state.training.add(peer.pid)
+            self._state.last_site = program.site
+            self._require_choices_applied()
+            self._enter(f"running {program.name}")
+        if ready.waits:
+            peer.send(self._ruling(program, short, reading))
+
+    def _note_promise(self, ready: said.ProgramReady, reading: Reading) -> None:
+        run, state, program = self._run, self._state, ready.program
+        if ready.on_host:
+            program.resident = reading.used
+            promised = reading.used + ready.pending + program.added * program.devices
+            if ready.pending:
+                state.promised_early = max(state.promised_early, promised)
+            else:
+                run.host_promised = max(run.host_promised, promised)
+        elif (in_use := state.pool.in_use) is not None:
+            program.resident = in_use
+            run.pool_promised = max(run.pool_promised or 0, in_use + program.added)
+
+    def _require_choices_applied(self) -> None:
+        """A script that trains without Brax cannot take settings, and must not train without them."""
+        task = self._launch.task
+        if task.choices and task.target.argv and not self._state.trainer_imported:
+            self._state.bad_input = NOT_APPLICABLE
+            self._monitor.stop(Alarm("kill", NOT_APPLICABLE))
+
+    def _ruling(self, program: Program, short: Demand | None, reading: Reading) -> said.Ruling:
+        launch = self._launch
+        if short and launch.stops:
+            self._state.refusal = short
+            alarm = Alarm("kill", short.explain(program), account=short.account)
+            self._monitor.stop(alarm, after=_SECONDS_TO_EXPLAIN)
+            return said.Ruling("refuse")
+        if short:
+            self._state.warnings.append(f"{short.explain(program)}. It runs, because of --no-stop.")
+        kept = any(program is other for other in self._run.programs)
+        large = kept and program.plan.bytes >= _WORTH_EXPLAINING
+        # Reading a program costs the job some memory, which a real run is not made to risk.
+        if not launch.is_sizing:
+            has_room = self._monitor.watchdog.headroom(reading) > reading.used
+            large = large and program.plan.bytes >= 4 * _WORTH_EXPLAINING and has_room
+        return said.Ruling("explain" if short or (launch.explains and large) else "go")
+
+    def _keep(self, program: Program) -> None:
+        kept = self._run.programs
+        same = (program.name, program.site, program.plan)
+        if all((other.name, other.site, other.plan) != same for other in kept):
+            kept.append(program)
+        if len(kept) > _PROGRAMS_KEPT:
+            kept.remove(min(kept, key=lambda other: other.plan.bytes))

@@ -1,0 +1,129 @@
+"""A job with its env built and the user's choices checked and applied."""
+
+import dis
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import BadInput
+from ..core.gap import unplanned
+from ..job.job import Job
+from ..job.options import Choices
+from ..job.signature import checked, is_plain, parameters
+from ..protocol import Description
+from ..trainers import trainer_named
+from ..trainers.base import Trainer
+from .adapters import Adapter
+from .loading import is_env
+
+
+@dataclass
+class BuiltJob:
+    train: Callable[..., Any]
+    trainer: Trainer
+    env: Any
+    settings: dict[str, Any]
+    env_args: dict[str, Any]
+    env_defaults: dict[str, Any]
+
+    @property
+    def adapter(self) -> Adapter | None:
+        return Adapter(self.trainer) if self.trainer.module else None
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return _plain_defaults(self.train)
+
+    def devices(self) -> int:
+        import jax
+
+        local = jax.local_device_count()
+        return min(local, self.settings.get("max_devices_per_host") or local)
+
+    def describe(self) -> Description:
+        plain = {k: _plain(v) for k, v in self.settings.items() if is_plain(_plain(v))}
+        sizes = {k: v for k, v in self.defaults.items() if k in self.trainer.sizes}
+        description = Description(
+            self.trainer.name,
+            {k: v for k, v in {**sizes, **plain}.items() if v is not None},
+            self.defaults,
+            {k: v for k, v in self.env_args.items() if is_plain(v)},
+            self.env_defaults,
+            self.devices(),
+        )
+        if not _does_nothing(self.settings.get("policy_params_fn")):
+            description.gaps.append(unplanned("callback", "host", "policy_params_fn"))
+        if self.adapter is None:
+            what = "what the trainer does after it first reads a result"
+            description.gaps.append(unplanned("not-planned", "host", what))
+        for name in ("vision", "madrona_backend"):
+            if self.settings.get(name):
+                description.fixed_size = f"{name}=True"
+        if self.settings.get("wrap_env") is False:
+            description.fixed_size = "wrap_env=False"
+        return description
+
+
+def build(job: Job, choices: Choices) -> BuiltJob:
+    if callable(job.trainer):
+        train, trainer = job.trainer, Trainer()
+    else:
+        trainer = trainer_named(job.trainer)
+        train = Adapter(trainer).train()
+    changes = checked(train, choices.settings, "setting")  # before the env, which may be slow
+    env_args = {**job.env_args, **choices.env_args}
+    env_defaults: dict[str, Any] = {}
+    if is_env(job.env):
+        if env_args:
+            raise BadInput("The env is already built, so it takes no env arguments.")
+        env = job.env
+    else:
+        env_args = {**job.env_args, **checked(job.env, choices.env_args, "env argument")}
+        _require(job.env, env_args, "--env-arg")
+        env_defaults = getattr(job.env, "defaults", None) or _plain_defaults(job.env)
+        env = job.env(**env_args)
+        if isinstance(env, Job):  # a factory of jobs
+            built = build(env, Choices(choices.settings, {}, choices.network))
+            built.env_args, built.env_defaults = env_args, env_defaults
+            return built
+        if trainer.module and not is_env(env):
+            raise BadInput(f"The factory gave a {type(env).__name__}, which has no reset and step.")
+    settings = dict(job.settings(env) if callable(job.settings) else job.settings)
+    checked(train, {}, "setting", also_named=settings)
+    settings.update(changes)
+    if choices.network:
+        if not trainer.module:
+            raise BadInput("network_factory settings apply only to Brax's trainers.")
+        factory = settings.get("network_factory") or Adapter(trainer).default_networks()
+        options = checked(factory, choices.network, "network_factory setting")
+        settings["network_factory"] = functools.partial(factory, **options)
+    env_defaults = {k: v for k, v in env_defaults.items() if is_plain(v)}
+    built = BuiltJob(train, trainer, env, settings, env_args, env_defaults)
+    description = built.describe()
+    trainer.validate({**description.defaults, **description.settings}, description.devices)
+    _require(train, {**settings, "environment": env}, "--set")
+    return built
+
+
+def _require(fn: Callable[..., Any], given: dict[str, Any], flag: str) -> None:
+    for name, parameter in parameters(fn).items():
+        if parameter.default is inspect.Parameter.empty and name not in given:
+            raise BadInput(f"The job needs a value for {name}. Give it with {flag} {name}=VALUE.")
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars, which scripts often pass, as Python's."""
+    return value.item() if type(value).__module__ == "numpy" and value.ndim == 0 else value
+
+
+def _plain_defaults(fn: Callable[..., Any]) -> dict[str, Any]:
+    return {name: p.default for name, p in parameters(fn).items() if is_plain(p.default)}
+
+
+def _does_nothing(fn: Any) -> bool:
+    if not inspect.isfunction(fn):
+        return fn is None
+    idle = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST", "DELETE_FAST"}
+    return {step.opname for step in dis.get_instructions(fn)} <= idle

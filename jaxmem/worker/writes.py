@@ -1,0 +1,40 @@
+"""Refuse Python's own writes. It is the sandbox of last resort, where the kernel offers none."""
+
+import errno
+import os
+import sys
+from typing import Any
+
+WRITABLE = "JAXMEM_WRITABLE"
+
+# For each event, the positions of the paths that it changes and of their `dir_fd`.
+_CHANGES: dict[str, list[tuple[int, int | None]]] = {
+    "open": [(0, None)],
+    "os.remove": [(0, 1)],
+    "os.rmdir": [(0, 1)],
+    "os.mkdir": [(0, 2)],
+    "os.chmod": [(0, 2)],
+    "os.truncate": [(0, None)],
+    "os.rename": [(0, 2), (1, 3)],
+    "os.link": [(1, 3)],
+    "os.symlink": [(1, 2)],
+}
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+def refuse_outside(folders: list[str]) -> None:
+    allowed = tuple(f"{folder}/" for folder in folders)
+
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event not in _CHANGES or (event == "open" and not args[2] & _WRITES):
+            return
+        for position, dir_fd in _CHANGES[event]:
+            if isinstance(path := args[position], int):
+                continue
+            base = f"/proc/self/fd/{args[dir_fd]}" if dir_fd and args[dir_fd] >= 0 else ""
+            real = os.path.realpath(os.path.join(base, os.fsdecode(path)))
+            exists = event == "os.mkdir" and os.path.isdir(real)  # it will fail as it always does
+            if not exists and not f"{real}/".startswith(allowed):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fsdecode(path))
+
+    sys.addaudithook(audit)

@@ -1,0 +1,260 @@
+"""Scripts whose first seconds do not show their memory, through the real command."""
+
+import pytest
+from helpers import JOBS, PYTHON
+
+from jaxmem.core.sizes import MIB
+from jaxmem.worker.last_step import _only_returns
+
+pytestmark = pytest.mark.jax
+
+LOOP = """
+import itertools, os, sys, time, jax, jax.numpy as jnp, numpy as np
+step = jax.jit(lambda w: (jnp.tanh(w) + 1, w[:2**12]))
+w, kept = jnp.ones(2**16), []
+{before}
+for i in {steps}:
+    w, seen = jax.block_until_ready(step(w))
+    time.sleep(0.01)
+    {each}
+{after}
+"""
+BRAX = f"""
+import sys; sys.path.insert(0, "{JOBS}")
+import toys
+from brax.training.agents.ppo import train as ppo
+def train(**changes):
+    return ppo.train(toys.Toy(state_kib=64), **toys.SETTINGS | dict(run_evals=False) | changes)
+"""
+
+
+def loop(before="", each="", after="", steps="itertools.count()"):
+    return LOOP.format(before=before, each=each, after=after, steps=steps)
+
+
+def verdict(result):
+    return result.status, result.json["verdict"], list(result.gaps)
+
+
+ENDLESS = {
+    "flat": loop(before="time.sleep(1)"),
+    "list": loop(each="kept.append(seen)"),
+    "snapshots": loop(each="kept += [np.ones(2**20)] if i % 200 == 0 else []"),
+    "reserved": loop(before="buffer = np.zeros((2**28, 2), np.float32)", each="buffer[i] = 1"),
+}
+
+
+@pytest.fixture(scope="module")
+def assumed(shared_cli):
+    """They mostly sleep, so they can run side by side."""
+    words = "check --json --assume-steady --timeout 24 --host-memory 1GiB"
+    started = {
+        name: shared_cli.start(words, shared_cli.script(source, f"{name}_loop.py"))
+        for name, source in ENDLESS.items()
+    }
+    return {name: shared_cli.result(process) for name, process in started.items()}
+
+
+def test_assume_steady_closes_a_flat_loop(assumed):
+    assert verdict(assumed["flat"]) == (0, "fits", [])
+
+
+@pytest.mark.parametrize("name", ["list", "snapshots"])
+def test_assume_steady_does_not_close_a_loop_that_grows(assumed, name):
+    assert verdict(assumed[name]) == (4, "unknown", ["cut-short"])
+    assert "--assume-steady" not in assumed[name].gaps["cut-short"]["message"]
+
+
+def test_a_buffer_that_is_reserved_needs_room(assumed):
+    assert verdict(assumed["reserved"])[:2] == (4, "unknown")
+    (gap,) = [g for g in assumed["reserved"].opened.record.gaps if g.code == "may-grow"]
+    assert gap.at_most == pytest.approx(2048 * MIB, rel=0.05)
+
+
+def test_a_script_that_is_cut_short_is_unknown(cli):
+    result = cli("check --json --timeout 7", cli.script(loop(after="jnp.ones(2**40)")))
+    assert verdict(result) == (4, "unknown", ["cut-short"])
+    assert result.gaps["cut-short"]["source"] == "train.py:7"
+    assert result.json["verified"] is False
+
+
+@pytest.mark.slow
+def test_a_script_that_does_not_end_is_stopped_without_being_told(cli):
+    result = cli("check --json", cli.script(loop()))
+    assert verdict(result) == (4, "unknown", ["cut-short"])
+    assert "was flat" in result.gaps["cut-short"]["message"]
+
+
+def test_what_a_script_does_after_its_loop_counts(cli):
+    script = loop(steps="range(50)", after="frames = [np.ones(2**20) for _ in range(100)]")
+    assert verdict(cli("check --json --host-memory 600MiB", cli.script(script)))[1] == "too-large"
+
+
+def test_batches_queue_as_they_do_without_jaxmem(cli):
+    command = cli.script("""
+        import jax, jax.numpy as jnp, numpy as np
+        @jax.jit
+        def step(w, batch):
+            return jax.lax.fori_loop(0, 30, lambda _, w: jnp.tanh(w @ w), w) + batch[0]
+        w = jnp.zeros((512, 512))
+        for i in range(24):
+            w = step(w, np.full(2**23, i, np.float32))  # 32 MiB
+        w.block_until_ready()
+    """)
+    assert verdict(cli("check --json --host-memory 600MiB", command))[1] == "too-large"
+
+
+def test_a_wait_at_the_gate_does_not_hide_a_peak(cli):
+    """The second program fits only once the first has ended. The script does not wait for that."""
+    command = cli.script("""
+        import time, jax, jax.numpy as jnp, numpy as np
+        def slow(x):
+            big = jax.lax.fori_loop(0, 16, lambda i, b: jnp.sin(b) + i, jnp.full(100 * 2**20, x))
+            return big[x.astype(int)]
+        second = jax.jit(lambda x: jnp.full(100 * 2**20, x)).lower(jnp.float32(0)).compile()
+        x = jax.jit(slow)(jnp.float32(1))
+        time.sleep(1)
+        y = second(x)
+        np.ones(400 * 2**17)
+    """)
+    result = cli("check --json --host-memory 850MiB", command)
+    assert verdict(result)[1] == "too-large"
+    assert [run.outcome for run in result.opened.record.runs] == ["ok", "stopped"]
+
+
+def test_a_size_at_which_a_scan_has_no_steps_is_not_the_answer(cli):
+    command = cli.script("""
+        import sys, jax
+        n = int(sys.argv[1])
+        def train(x):
+            return jax.lax.scan(lambda x, _: (x * 2, None), x, None, 100 // n)[0]
+        jax.jit(train)(jax.numpy.ones(n))
+    """)
+    result = cli("probe --json --values 64,128", command, "{n}")
+    assert result.json["safe"]["settings"] == {"n": 64}
+
+
+def test_a_probe_that_sees_no_program_has_no_answer(cli):
+    result = cli("probe --json --values 1,2 -- echo {n}")
+    assert (*verdict(result), result.json["safe"]) == (4, "unknown", ["no-programs"], None)
+
+
+TRAINS = "import os, signal, jax\njax.jit(lambda x: x + 1)(1)\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", "process-lost"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", "process-lost"),
+        ("raise SystemExit(2)", "job-failed"),
+        ("raise KeyError('late')", "job-failed"),
+    ],
+)
+def test_a_pipeline_cannot_hide_how_the_trainer_ended(cli, ending, code):
+    cli.script(TRAINS + ending)
+    result = cli("check --json -- sh -c", [f"{PYTHON} train.py | tee log"])
+    assert verdict(result) == (4, "unknown", [code])
+
+
+def test_a_forked_worker_that_aborts_is_noticed_and_one_that_is_told_to_stop_is_not(cli):
+    script = """
+        import multiprocessing, os, subprocess, sys, time
+        fork = multiprocessing.get_context("fork")
+        with fork.Pool(2) as pool:
+            pool.map(abs, range(4))
+        helper = subprocess.Popen([sys.executable, "-c", "print(); input()"], stdin=-1, stdout=-1)
+        helper.stdout.readline(), helper.kill(), helper.wait()
+        subprocess.run([sys.executable, "-c", "import os; os.execvp('true', ['true'])"])
+        subprocess.run([sys.executable, "-c", "import missing"])
+        fork.Process(target=time.sleep, args=[60], daemon=True).start()
+        if "abort" in sys.argv:
+            worker = fork.Process(target=os.abort)
+            worker.start(), worker.join()
+        import jax
+        jax.jit(lambda x: x + 1)(1)
+    """
+    assert verdict(cli("check --json", cli.script(script))) == (0, "fits", [])
+    assert verdict(cli("check --json", cli.script(script), "abort"))[2] == ["process-lost"]
+
+
+def test_a_trainer_that_the_command_leaves_running_is_cut_short(cli):
+    cli.script(TRAINS + "open('started', 'w').close(); signal.pause()")
+    result = cli(
+        "check --json -- sh -c", [f"{PYTHON} train.py & until [ -e started ]; do sleep .1; done"]
+    )
+    assert verdict(result) == (4, "unknown", ["cut-short"])
+
+
+def test_processes_side_by_side_need_room_for_both_peaks(cli):
+    cli.script("""
+        import os, sys, time, jax, numpy as np
+        jax.jit(lambda x: x + 1)(1)
+        def wait_for(name):
+            while not os.path.exists(name):
+                time.sleep(0.05)
+        mine, first, last = sys.argv[1:]
+        wait_for(first)
+        np.ones(400 * 2**17)
+        open(mine, "w").close()
+        wait_for(last)
+    """)
+    both = f"{PYTHON} train.py a . b & {PYTHON} train.py b a b; wait"
+    result = cli("check --json --host-memory 950MiB -- sh -c", [both])
+    assert verdict(result) == (4, "unknown", ["side-by-side"])
+
+
+def test_a_second_call_of_a_trainer_is_seen(cli):
+    script = BRAX + "train()\ntrain(num_envs=2**16, batch_size=2**14)"
+    result = cli("check --json --assume-steady --host-memory 2GiB", cli.script(script))
+    assert (result.status, result.json["trials"][0]["outcome"]) == (3, "refused")
+
+
+@pytest.mark.slow
+def test_a_script_that_ends_with_its_trainer_needs_no_trial(cli):
+    result = cli("check --json", cli.script(BRAX + "policy, params, _ = train()"))
+    assert (*verdict(result), result.json["trials"]) == (0, "fits", [], [])
+
+
+@pytest.mark.slow
+def test_two_trainers_side_by_side(cli):
+    cli.script(BRAX + "train()")
+    result = cli("check --json -- sh -c", [f"{PYTHON} train.py & {PYTHON} train.py; wait"])
+    assert verdict(result) == (4, "unknown", ["side-by-side"])
+
+
+@pytest.mark.slow
+def test_a_script_that_cannot_get_past_a_shortened_training(cli):
+    command = cli.script(BRAX + "train()\nassert False, 'the reward is too low'")
+    assert "--assume-steady" in cli("check --json", command).gaps["job-failed"]["message"]
+    assert verdict(cli("check --json --assume-steady", command)) == (0, "fits", [])
+
+
+@pytest.mark.parametrize(
+    ("source", "is_last"),
+    [
+        ("train()", True),
+        ("a, b = train(1, *[2], c=3)", True),
+        ("def main():\n    x = train()\n    return x\nif __name__ != '':\n    main()", True),
+        ("if len('a'):\n    train()\nelse:\n    print()", True),
+        ("train()\nprint()", False),
+        ("print(train())", False),
+        ("x = train()\nx = x + x", False),
+        ("for seed in [1]:\n    train()", False),
+        ("while True:\n    train()\n    import os\n    break", False),
+        ("def main():\n    train()\nmain()\nprint()", False),
+        ("try:\n    train()\nfinally:\n    print()", False),
+    ],
+)
+def test_whether_anything_follows_a_call(source, is_last):
+    import sys
+
+    seen = []
+
+    def train(*_, **__):
+        frames = [sys._getframe(1), sys._getframe(2)]
+        seen.append(all(_only_returns(f) for f in frames if f.f_code.co_filename == "<string>"))
+        return 1, 2
+
+    exec(source, {"train": train, "__name__": "script"})
+    assert seen == [is_last]
