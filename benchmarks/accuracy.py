@@ -78,8 +78,8 @@ def kept(case, kind, measure):
 
 def measure(case, folder):
     def record_of(kind, *words):
-        def run():
-            return asdict(jaxmem(*words, *case.words, folder=folder).record)
+        def run():  # a trainer of the job's own cannot be shortened, and so is cut short
+            return asdict(jaxmem(*words, "--assume-steady", *case.words, folder=folder).record)
 
         return parse(Record, kept(case, kind, run))
 

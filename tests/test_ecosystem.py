@@ -50,7 +50,7 @@ def test_playgrounds_own_trainer_is_checked_and_guarded(cli):
 
 @pytest.mark.slow
 def test_rejax_is_checked_and_guarded(cli):
-    assert cli("check --json", cli.script(REJAX % 10**8)).json["verdict"] == "fits"
+    assert cli("check --json --assume-steady", cli.script(REJAX % 10**8)).json["verdict"] == "fits"
     assert cli("run --json", cli.script(REJAX % 8192)).json["outcome"] == "ok"
 
 

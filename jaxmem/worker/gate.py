@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import faulthandler
 import linecache
+import math
 import os
 import re
 import signal
@@ -217,6 +218,9 @@ def _wait_for(arrays: Any) -> bool:
         # A failed or deleted array is for the job to find, at its own line.
         with contextlib.suppress(Exception):
             array.block_until_ready()
+    before = math.inf
+    while before > (before := memory.rss()):  # XLA frees the scratch after the results are ready
+        time.sleep(0.05)
     return bool(unready)
 
 
