@@ -35,8 +35,8 @@ class Task(Message):
     mode: Mode
     target: Target
     choices: Choices
-    target_config: str | None = None  # set to compile for a card that is not here
-    pool_limit: int | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # those that jaxmem set for JAX
+    card_is_absent: bool = False
     autotune: bool = True
     cache: str | None = None
     policy_path: str | None = None
@@ -49,6 +49,8 @@ class PlanRequest(Message):
 
     settings: dict[str, Any]
     for_heap: bool  # else only the plans are wanted, which take less time
+    target_config: str | None = None  # set to compile for a card that is not here
+    pool_limit: int | None = None
 
 
 @dataclass
@@ -85,6 +87,13 @@ class GateFailed(Message):
 @dataclass
 class Note(Message):
     text: str
+
+
+@dataclass
+class AllocatorSettings(Message):
+    """The allocator's variables when JAX started. A script may have set them itself."""
+
+    variables: dict[str, str]
 
 
 @dataclass
@@ -136,6 +145,8 @@ class ProgramReady(Message):
     has_waited: bool = False  # for that
     code_bytes: int = 0
     pool: PoolReading | None = None
+    regions: list[list[int]] | None = None  # the pool's chunks: positive in use, negative free
+    requests: list[int] = field(default_factory=list)  # what the call will ask of it, in order
     visible_devices: str | None = None  # the process's CUDA_VISIBLE_DEVICES
     ordinals: list[int] = field(default_factory=list)
 
@@ -205,6 +216,8 @@ class Description(Message):
     devices: int
     gaps: list[Gap] = field(default_factory=list)
     fixed_size: str | None = None  # why the env cannot be run at another num_envs
+    # Env arguments that are totals over all envs, and so have to follow num_envs.
+    totals: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

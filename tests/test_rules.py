@@ -5,7 +5,7 @@ import random
 import pytest
 from helpers import budget
 
-from jaxmem.core.budget import DeviceBudget, GpuAllowances, Limit
+from jaxmem.core.budget import DeviceBudget, GpuTerms, Limit
 from jaxmem.core.plan import Plan
 from jaxmem.core.program import Buffer, Program, Rehearsal
 from jaxmem.core.sizes import GIB, MIB
@@ -21,7 +21,7 @@ from jaxmem.supervise.watchdog import Reading, Watchdog
 from jaxmem.trainers import Trainer
 
 CARD = DeviceBudget("a card", 12 * GIB, Limit(9 * GIB, "75%"), 12 * GIB, True, 9 * GIB)
-GPU = GpuAllowances("a card", cuda_on_host=GIB, context=GIB * 3 // 4)
+GPU = GpuTerms("a card", cuda_on_host=GIB, context=GIB * 3 // 4)
 
 
 def test_the_cost_of_a_unit_is_not_taken_between_close_neighbours():

@@ -93,7 +93,7 @@ def job_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
 
     def size(value: int) -> Size:
         changes = trainer.vary(name, value, settings, found.devices)
-        return Size({k: v for k, v in changes.items() if v != settings.get(k)})
+        return facts.resized({k: v for k, v in changes.items() if v != settings.get(k)})
 
     facts.validate(Size(trainer.vary(name, current, settings, found.devices)))
     values = bounds.narrow(trainer.legal(name, settings, found.devices), name)

@@ -20,7 +20,14 @@ def check(options: Options, listener: Listener, measurer: MakeMeasurer = ChildMe
                 advise_on_run(session, run)
             advise_on_setup(session)
         if record.nearest:
-            changes = [w for n, v in record.nearest.changes.items() for w in ("--set", f"{n}={v}")]
+            changes = [
+                word
+                for name, value in record.nearest.changes.items()
+                for word in (
+                    "--env-arg" if name in record.nearest.env_args else "--set",
+                    f"{name}={value}",
+                )
+            ]
             record.next_command = session.suggest("check", *changes)
         elif record.verdict == "fits" and session.device.is_here:
             record.next_command = session.suggest("run")

@@ -51,7 +51,7 @@ def _on_one_device(sizer: Sizer, sizes: list[Size]) -> None:
                 "--num-envs cannot be applied: the command never calls Brax's PPO or SAC. Put"
                 " {num_envs} where the script takes it."
             )
-        sizes = sizes if facts.description else [Size()]
+        sizes = [facts.resized(size.settings) for size in sizes] if facts.description else [Size()]
         for size in sizes:
             facts.validate(size)
     for size in sizes:

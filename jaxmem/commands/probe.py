@@ -1,11 +1,13 @@
 """`probe`: the largest safe value of one setting, and a config that holds it."""
 
 import shlex
+from dataclasses import replace
 
 from ..core.errors import BadInput
 from ..core.sizes import format_size
 from ..job.config import Config, dump_config
 from ..job.options import Options
+from ..machine.allocator import NO_AUTOTUNING
 from ..measure.children import ChildMeasurer
 from ..measure.measurer import Size
 from ..record.model import Answer
@@ -28,13 +30,15 @@ def probe(
     if bounds.least and bounds.most and bounds.least > bounds.most:
         raise BadInput(f"--min {bounds.least} is above --max {bounds.most}.")
     session = Session("probe", options, listener)
-    with session.recording() as record, Sizer(session, measurer) as sizer:
+    with session.recording() as record:
         record.varied = placeholder or vary or "num_envs"
         try:
-            if placeholder:
-                _along(sizer, placeholder_axis(sizer, placeholder, bounds))
-            else:
-                _probe_job(sizer, record.varied, bounds)
+            with Sizer(session, measurer) as sizer:
+                axis = _axis(sizer, record.varied, bounds)
+                if axis and _autotuning_holds_it_back(sizer, axis):
+                    _stop_autotuning(sizer)
+                if axis:
+                    _along(sizer, axis)
         finally:
             for run in [r for r in record.trials if r.outcome == "ok"][-1:] or record.trials[-1:]:
                 advise_on_run(session, run)
@@ -55,18 +59,46 @@ def _placeholder(options: Options, vary: str | None) -> str | None:
     return names[0]
 
 
-def _probe_job(sizer: Sizer, name: str, bounds: Bounds) -> None:
+def _axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis | None:
+    """None if the job ran out of memory before it reached its trainer, which is its verdict."""
     target = sizer.session.options.target
+    if target.placeholders:
+        return placeholder_axis(sizer, name, bounds)
     if sizer.describe(Size()).description:
-        _along(sizer, job_axis(sizer, name, bounds))
-    elif target.argv:
+        return job_axis(sizer, name, bounds)
+    if target.argv:
         raise BadInput(
             "The command never calls Brax's PPO or SAC, so jaxmem needs a placeholder for the value"
             f" to vary, as in: -- {target.text} --{name} {{{name}}}"
         )
-    else:  # it ran out of memory before it reached its trainer
-        judgement = sizer.judge(sizer.estimate(Size()))
-        sizer.session.conclude(judgement, judgement.verdict_with_margin)
+    judgement = sizer.judge(sizer.estimate(Size()))
+    sizer.session.conclude(judgement, judgement.verdict_with_margin)
+    return None
+
+
+def _autotuning_holds_it_back(sizer: Sizer, axis: Axis) -> bool:
+    """Whether autotuning alone makes a size too large. The search for it is not wasted."""
+    terms = sizer.session.device.terms
+    if terms is None or not terms.autotunes:
+        return False
+    find_largest(sizer, axis)
+    for _, evidence in sizer.seen.values():
+        run, estimate = evidence.trial, evidence.estimate
+        if run and run.outcome == "device-oom" and run.phase.startswith("compiling"):
+            return True
+        untuned = Evidence(replace(estimate, pool_needed=estimate.pool_needed_untuned))
+        if sizer.judge(evidence).load > 1 >= sizer.judge(untuned).load and not run:
+            return True
+    return False
+
+
+def _stop_autotuning(sizer: Sizer) -> None:
+    sizer.session.device.stop_autotuning()
+    sizer.session.note(
+        f"Autotuning needs more of the pool than training does, so the answer turns it off with"
+        f" XLA_FLAGS={NO_AUTOTUNING}. Kernels may be slower."
+    )
+    sizer.start_again()
 
 
 def _along(sizer: Sizer, axis: Axis) -> None:

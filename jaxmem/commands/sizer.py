@@ -16,7 +16,7 @@ class Sizer:
     """For the session's current device. Use it in a `with` block."""
 
     def __init__(self, session: Session, make_measurer: MakeMeasurer) -> None:
-        self.session = session
+        self.session, self._make_measurer = session, make_measurer
         self.measurer = make_measurer(session.options, session.device, session)
         self.seen: dict[str, tuple[Size, Evidence]] = {}
 
@@ -25,6 +25,15 @@ class Sizer:
 
     def __exit__(self, *_: object) -> None:
         self.measurer.close()
+
+    def start_again(self) -> None:
+        """Forget every size: the device's variables have changed."""
+        self.measurer.close()
+        session = self.session
+        self.measurer, self.seen = self._make_measurer(session.options, session.device, session), {}
+        session.record.points.clear()
+        for run in session.record.trials:
+            run.purpose = "plan"  # it verifies nothing now
 
     def describe(self, size: Size) -> JobFacts:
         facts, record = self.measurer.describe(size), self.session.record

@@ -10,6 +10,16 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class PoolRules:
+    """How XLA's pool behaves, for one version of JAX and one set of variables."""
+
+    limit: int
+    grows: bool = False  # in regions that double; else it is one region
+    releases: bool = False  # it hands idle regions back before it gives up
+    keeps_end: bool = False  # it fills holes before it cuts, exactly, from its free end
+
+
+@dataclass(frozen=True)
 class DeviceBudget:
     """One card of those that the job would use: the one with least room."""
 
@@ -19,17 +29,20 @@ class DeviceBudget:
     free: int | None  # what other processes leave; None where NVML cannot tell
     present: bool  # False for a card that is only compiled for
     preallocated: int = 0  # what the pool claims at the start
+    rules: PoolRules | None = None  # None for an allocator that keeps no pool of its own
+    unified: bool = False  # its memory is the host's RAM
 
 
 @dataclass(frozen=True)
-class GpuAllowances:
-    """What a GPU job needs that no plan shows, in bytes."""
+class GpuTerms:
+    """What turns a job's plans into an estimate for a GPU."""
 
     card: str
     cuda_on_host: int
     context: int
-    workspace_share: float = 0  # of a program's scratch
-    least_workspace: int = 0
+    rules: PoolRules | None = None
+    autotunes: bool = False
+    compiled_on_it: bool = True
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ Basis = Literal["measured", "planned", "extrapolated"]
 
 BASE = "process base (imports, env, compiled code)"
 COPIED_ARGUMENTS = "NumPy arguments copied in"
+AUTOTUNING = "autotuner's buffers (extrapolated)"
+SLACK = "slack in a growing pool (extrapolated)"
 
 
 @dataclass
@@ -44,6 +46,9 @@ class Estimate:
     idle_heap: int = 0  # freed by the compiler and kept by malloc; it differs from run to run
     possible_growth: int = 0  # the most that the trainer may leak over the run, unseen by a trial
     gaps: list[Gap] = field(default_factory=list)
+    # The smallest limit under which the pool has a hole for each request; and without autotuning.
+    pool_needed: int = 0
+    pool_needed_untuned: int = 0
 
     def add_gaps(self, gaps: list[Gap]) -> None:
         self.gaps = list(dict.fromkeys([*self.gaps, *gaps]))

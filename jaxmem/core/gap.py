@@ -11,6 +11,7 @@ GapCode = Literal[
     "foreign-call",
     "not-planned",
     "may-grow",
+    "rematerialised",
     "side-by-side",
     "no-programs",
     "no-work",
@@ -33,10 +34,13 @@ class Gap:
     closed_by_trial: bool = False
     closed_by_assumption: bool = False  # by --assume-steady
     at_most: int | None = None  # by a budget that has this much room to spare
+    # Set if the estimate may be too high by this much. It matters only if that decides.
+    may_save: int | None = None
 
     @property
     def can_close(self) -> bool:
-        return self.closed_by_trial or self.closed_by_assumption or self.at_most is not None
+        bounded = self.at_most is not None or self.may_save is not None
+        return self.closed_by_trial or self.closed_by_assumption or bounded
 
     @property
     def message(self) -> str:

@@ -80,6 +80,9 @@ class Program:
     # Arguments that are NumPy arrays, which each call copies to each device.
     copied_arguments: int = 0
     passed_constants: int = 0  # the constants that it takes as arguments, and does not embed
+    # For a GPU: the buffers that the autotuner takes at once, for each of the largest operations.
+    autotuning: list[list[int]] = field(default_factory=list)
+    rematerialised: bool = False
 
     @property
     def added(self) -> int:
@@ -89,6 +92,17 @@ class Program:
     @property
     def constant_bytes(self) -> int:
         return sum(constant.bytes for constant in self.constants)
+
+
+@dataclass
+class ProgramCall:
+    """One call, with the large arrays on the fullest device. Each is [its number, its bytes]."""
+
+    name: str
+    site: str | None
+    freed: list[int]  # since the call before
+    made: list[list[int]]  # the same
+    outputs: list[list[int]]  # but for those that take a donated argument's place
 
 
 @dataclass
@@ -104,3 +118,4 @@ class Rehearsal:
     held: int = 0  # arrays that exist before training, such as frozen weights
     embeds_constants: bool = True
     cached: bool = False
+    calls: list[ProgramCall] = field(default_factory=list)

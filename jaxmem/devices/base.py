@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..core.budget import Budget, GpuAllowances
+from ..core.budget import Budget, GpuTerms
 from ..core.errors import CannotTell
 from ..core.estimate import Estimate
 from ..core.sizes import format_size
@@ -27,12 +27,18 @@ class Device:
         return self.budget.device.card if self.budget.device else None
 
     @property
-    def allowances(self) -> GpuAllowances | None:
+    def terms(self) -> GpuTerms | None:
         return None
 
     def target_config(self) -> str | None:
         """What XLA needs to compile for a device that it cannot ask."""
         return None
+
+    def adopt_settings(self, settings: dict[str, str], jax: tuple[int, ...]) -> None:
+        """Take the allocator's variables as the job had them when JAX started."""
+
+    def stop_autotuning(self) -> None:
+        """Have the job's later runs compile without trying out kernels."""
 
     def adopt_pool(self, limit: int | None) -> None:
         """Take the pool's limit from the job's own allocator."""

@@ -16,12 +16,12 @@ from .local_gpu import LocalGpu, usable_gpus
 def choose_device(options: Options, name: str | None, command: str) -> Device:
     """`name` is one of those given to --device. With none, a visible GPU comes before the CPU."""
     budget, kind = _host_budget(options), (name or "gpu").lower()
-    chooses_fraction = command == "probe"
+    leaves_room = command == "probe"
     if name and kind not in ("cpu", "gpu", "cuda"):
-        return AbsentGpu.of(find_card(name), budget, options, chooses_fraction)
+        return AbsentGpu.of(find_card(name), budget, options, leaves_room)
     gpus, notes = ([], []) if kind == "cpu" else usable_gpus(options, sizing=command != "run")
     if gpus:
-        return LocalGpu.of(gpus, budget, options, chooses_fraction)
+        return LocalGpu.of(gpus, budget, options, leaves_room)
     if options.device_memory:
         raise BadInput(
             "--device-memory needs a GPU, or a card to plan for, as in --device rtx4090."

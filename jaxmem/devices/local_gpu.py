@@ -1,58 +1,41 @@
 """The GPUs of this machine."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ..core.budget import Budget, DeviceBudget, GpuAllowances, Limit
+from ..core.budget import Budget, DeviceBudget, Limit
 from ..core.errors import BadInput, CannotTell
 from ..core.estimate import Estimate
 from ..core.sizes import format_size, parse_size
 from ..job.options import Options
-from ..machine import nvml, versions
-from .base import Device
-from .pool import CUDA_CONTEXT, CUDA_ON_HOST, pool_budget, whole_card
+from ..machine import allocator, nvml, versions
+from ..machine.host import Host
+from .gpu import CUDA_CONTEXT, CUDA_ON_HOST, Gpu, whole_card
 
 
-@dataclass
-class LocalGpu(Device):
-    pool_is_stated: bool = False
+class LocalGpu(Gpu):
+    # The planning child has started CUDA, so its size holds part of CUDA's share already.
+    cuda_on_host = CUDA_ON_HOST // 2
 
     @classmethod
     def of(
-        cls, gpus: list[nvml.Gpu], host: Budget, options: Options, choose_fraction: bool
+        cls, gpus: list[nvml.Gpu], host: Budget, options: Options, leaves_room: bool
     ) -> "LocalGpu":
-        environ, needed = {**os.environ, **options.environ}, dict(options.environ)
+        needed = dict(options.environ)
         if options.devices:
             gpus = gpus[: options.devices]
             needed["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus)
         least = min(gpus, key=lambda gpu: gpu.free or 0)
-        if least.total is not None:
-            whole = whole_card(least.name, least.total, least.free, present=True)
-            card, variables = pool_budget(whole, options, environ, choose_fraction)
-            needed.update(variables)
-        elif options.device_memory:
-            stated = Limit(parse_size(options.device_memory), "set by --device-memory")
-            card = DeviceBudget(least.name, stated.bytes, stated, None, True)
-        else:
-            raise BadInput(
-                f"NVML cannot tell the memory of {least.name}. State it with --device-memory."
-            )
+        card = _card(least, host, options.device_memory)
         budget = replace(host, device=card, devices=len(gpus))
-        return cls(budget, {**environ, **needed}, needed, [], gpus, bool(options.device_memory))
-
-    @property
-    def allowances(self) -> GpuAllowances:
-        # The planning child has started CUDA, so its size holds part of CUDA's share already.
-        return GpuAllowances(self.card or "", CUDA_ON_HOST // 2, CUDA_CONTEXT)
-
-    def adopt_pool(self, limit: int | None) -> None:
-        """A script can set the allocator's variables itself, so its pool has the last word."""
-        card = self.budget.device
-        if not card or not limit or abs(limit / card.pool.bytes - 1) < 0.001:
-            return
-        if limit < card.pool.bytes or not self.pool_is_stated:
-            card = replace(card, pool=Limit(limit, "as the job's allocator reports it"))
-            self.budget = replace(self.budget, device=card)
+        device = cls(budget, allocator.overlaid(os.environ, needed), needed, gpus=gpus)
+        if least.total is None and not least.unified:  # no fraction can be worked out
+            device.stated = Limit(card.total, "set by --device-memory")
+            device.budget = replace(budget, device=replace(card, pool=device.stated))
+            device.size_is_known = False
+        else:
+            device.choose_pool(options.device_memory, leaves_room)
+        return device
 
     def require_platform(self, platform: str | None) -> None:
         if platform == "cpu":
@@ -62,12 +45,21 @@ class LocalGpu(Device):
             )
 
     def why_no_trial(self, estimate: Estimate) -> str | None:
-        card, pool = self.budget.device, estimate.device_bytes or 0
+        pool = estimate.device_bytes or 0
         whole = pool + (estimate.outside_pool.bytes if estimate.outside_pool else 0)
         free = [now for gpu in self.gpus if (now := nvml.free_now(gpu)) is not None]
-        if (card and pool > card.pool.bytes) or whole > min(free, default=whole):
+        if pool > self.own.pool.bytes or whole > min(free, default=whole):
             return "Planned, not run: a trial is predicted to overflow the card."
         return super().why_no_trial(estimate)
+
+
+def _card(gpu: nvml.Gpu, host: Budget, stated: str | None) -> DeviceBudget:
+    if gpu.unified:
+        total = Host().meminfo("MemTotal")
+        return replace(whole_card(gpu.name, total, host.machine.bytes, present=True), unified=True)
+    if gpu.total is None and not stated:
+        raise BadInput(f"NVML cannot tell the memory of {gpu.name}. State it with --device-memory.")
+    return whole_card(gpu.name, gpu.total or parse_size(stated or ""), gpu.free, present=True)
 
 
 def usable_gpus(options: Options, sizing: bool) -> tuple[list[nvml.Gpu], list[str]]:

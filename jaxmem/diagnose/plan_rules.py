@@ -14,6 +14,7 @@ from ..core.sizes import KIB, MIB, format_size
 from ..machine.allocator import OLD_FRACTION
 from ..sizing.accounts import is_squeezed
 from ..trainers.base import Trainer
+from .pool_advice import STOP_AUTOTUNING, against_fragmentation
 
 NOTABLE = 64 * MIB
 # Every job has a rollout, contacts and an evaluator; they are findings only when they dominate.
@@ -283,6 +284,34 @@ def outside_pool(job: SizedJob) -> Iterator[Diagnosis]:
         yield Diagnosis(Finding("outside-pool", message, outside.bytes, None, fix))
 
 
+def autotuning(job: SizedJob) -> Iterator[Diagnosis]:
+    estimate, card = job.estimate, job.budget.device
+    saved = estimate.pool_needed - estimate.pool_needed_untuned
+    if card and saved > 0 and estimate.pool_needed > job.budget.less_margin(card.pool.bytes):
+        program = max(estimate.programs, key=lambda p: max(map(sum, p.autotuning), default=0))
+        message = (
+            f"While it compiles {program.name}, XLA tries out kernels at full size. That takes a pool"
+            f" of about {format_size(estimate.pool_needed)}, and the training itself"
+            f" {format_size(estimate.pool_needed_untuned)}."
+        )
+        yield Diagnosis(Finding("autotuning", message, saved, program.site, STOP_AUTOTUNING))
+
+
+def pool_fragmentation(job: SizedJob) -> Iterator[Diagnosis]:
+    estimate, card = job.estimate, job.budget.device
+    if card is None or estimate.pool is None:
+        return
+    lost = estimate.pool_needed - estimate.pool.bytes
+    if job.notable(lost) and estimate.pool_needed > job.budget.less_margin(card.pool.bytes):
+        message = (
+            f"At most {format_size(estimate.pool.bytes)} is in use at once, but each array needs one"
+            f" piece of the pool. With its holes, that takes {format_size(estimate.pool_needed)}."
+        )
+        site = estimate.largest.site if estimate.largest else None
+        fix = against_fragmentation(card)
+        yield Diagnosis(Finding("pool-fragmentation", message, lost, site, fix))
+
+
 RULES = (
     per_env_activations,
     replicated_state,
@@ -297,6 +326,8 @@ RULES = (
     compile_peak,
     training_metrics,
     outside_pool,
+    autotuning,
+    pool_fragmentation,
 )
 
 

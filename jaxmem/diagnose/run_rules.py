@@ -7,6 +7,7 @@ from ..machine.allocator import OLD_FRACTION
 from ..record.model import Run
 from ..record.timeline import Timeline
 from ..sizing.growth import REPEATED_COMPILES, growth_of, most_compiled
+from .pool_advice import STOP_AUTOTUNING, against_fragmentation
 
 
 def _growing(timeline: Timeline, account: str, what: str, limit: int | None) -> str | None:
@@ -76,6 +77,18 @@ def diagnose_run(
         findings.append(
             Finding("compile-peak", message, compiling if died_there else above, None, fix)
         )
+
+    if card and run.fragmented:
+        message = (
+            f"XLA's pool has {format_size(run.fragmented)} free, in pieces that are too small."
+        )
+        site = run.programs[-1].site if run.programs else None
+        fix = against_fragmentation(card)
+        findings.append(Finding("pool-fragmentation", message, run.fragmented, site, fix))
+
+    if run.outcome == "device-oom" and run.phase.startswith("compiling"):
+        message = f"The pool ran out while {run.phase}, when XLA tries out kernels at full size."
+        findings.append(Finding("autotuning", message, run.pool_peak or 0, None, STOP_AUTOTUNING))
 
     if card and card.free is not None and run.outside_peak is not None:
         own = run.outside_peak - (card.total - card.free)

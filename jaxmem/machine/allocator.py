@@ -3,13 +3,16 @@
 import re
 from collections.abc import Mapping
 
-from ..core.budget import Limit
+from ..core.budget import Limit, PoolRules
 from ..core.errors import BadInput
 
 FRACTION = "XLA_CLIENT_MEM_FRACTION"
 OLD_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
+RELEASE = "TF_ENABLE_GPU_GARBAGE_COLLECTION"
+VARIABLES = (FRACTION, OLD_FRACTION, PREALLOCATE, ALLOCATOR, RELEASE, "XLA_FLAGS")
+NO_AUTOTUNING = "--xla_gpu_autotune_level=0"
 DEFAULT_FRACTION = 0.75
 
 Environ = Mapping[str, str]
@@ -34,6 +37,28 @@ def preallocates(environ: Environ) -> bool:
     return environ.get(PREALLOCATE) not in ("false", "False", "0")
 
 
+def autotunes(environ: Environ) -> bool:
+    return re.findall(r"xla_gpu_autotune_level=(\d+)", environ.get("XLA_FLAGS", ""))[-1:] != ["0"]
+
+
+def reconciled(environ: Environ, ours: Environ) -> dict[str, str]:
+    """The allocator's variables, once a script has changed `environ`, in which jaxmem set `ours`."""
+    settled = {name: environ[name] for name in VARIABLES if name in environ}
+    for name, other in ((FRACTION, OLD_FRACTION), (OLD_FRACTION, FRACTION)):
+        if name in ours and settled.get(name) == ours[name] and settled.get(other):
+            del settled[name]
+    flags = settled.get("XLA_FLAGS", "")
+    if not autotunes(ours) and "xla_gpu_autotune_level" not in flags:
+        settled["XLA_FLAGS"] = f"{flags} {NO_AUTOTUNING}".strip()
+    return settled
+
+
+def overlaid(environ: Environ, given: Environ) -> dict[str, str]:
+    """`environ` with `given` on top. A fraction replaces the other spelling too."""
+    replaced = {FRACTION, OLD_FRACTION} if given.keys() & {FRACTION, OLD_FRACTION} else set()
+    return {**{name: v for name, v in environ.items() if name not in replaced}, **given}
+
+
 def mistakes(environ: Environ, jax: Version) -> list[tuple[str, str]]:
     """Settings that make JAX drop the GPU with only a log line, each with its fix."""
     found = []
@@ -42,7 +67,7 @@ def mistakes(environ: Environ, jax: Version) -> list[tuple[str, str]]:
     name = fraction_variable(environ)
     if environ.get(name) and _fraction(environ) is None:
         found.append((f"{name}={environ[name]} is not a fraction.", "Write it like 0.8."))
-    kind = environ.get(ALLOCATOR, "default").lower()
+    kind = _kind(environ)
     if kind not in _SINCE or jax < _SINCE[kind]:
         choices = ", ".join(name for name, since in _SINCE.items() if jax >= since)
         found.append((f"{ALLOCATOR}={kind} is unknown to this JAX.", f"Use one of {choices}."))
@@ -80,10 +105,8 @@ def pool_limit(total: int, environ: Environ, jax: Version) -> Limit:
     """The most that XLA may hand out on a card of `total` bytes."""
     for what, fix in mistakes(environ, jax):
         raise BadInput(f"{what} {fix}")
-    kind = environ.get(ALLOCATOR, "default").lower()
-    really_a_pool = kind == "platform" and jax[:3] in ((0, 10, 1), (0, 10, 2))
-    if kind in ("platform", "address", "cuda_async") and not really_a_pool:
-        return Limit(total, f"the whole card, with the {kind} allocator")
+    if not _is_pooled(environ, jax) and _kind(environ) != "vmm":
+        return Limit(total, f"the whole card, with the {_kind(environ)} allocator")
     policy = re.search(
         r"memory_fraction_policy=(\d*\.?\d+)(\+|-\d*\.?\d+)?", environ.get("XLA_FLAGS", "")
     )
@@ -107,7 +130,33 @@ def _fraction(environ: Environ) -> float | None:
     return fraction if 0 < fraction < 100 else None
 
 
+def _kind(environ: Environ) -> str:
+    return environ.get(ALLOCATOR, "default").lower()
+
+
+def _is_pooled(environ: Environ, jax: Version) -> bool:
+    by_mistake = _kind(environ) == "platform" and jax[:3] in ((0, 10, 1), (0, 10, 2))
+    return _kind(environ) in ("default", "bfc") or by_mistake
+
+
 def claimed_at_start(total: int, environ: Environ) -> int:
-    pooled = environ.get(ALLOCATOR, "default").lower() in ("default", "bfc")
-    share = min(_fraction(environ) or DEFAULT_FRACTION, 1)
-    return int(total * share) if pooled and preallocates(environ) else 0
+    """cuda_async claims the fraction too, and keeps it, but may go beyond it."""
+    claims = _kind(environ) in ("default", "bfc", "cuda_async") and preallocates(environ)
+    return int(total * min(_fraction(environ) or DEFAULT_FRACTION, 1)) if claims else 0
+
+
+def compiler_limit(total: int, environ: Environ, jax: Version) -> int:
+    """What XLA schedules and rematerialises for. With no figure from the allocator, it takes 80%."""
+    if _kind(environ) == "cuda_async" and preallocates(environ):
+        return claimed_at_start(total, environ)
+    has_limit = _is_pooled(environ, jax) or _kind(environ) == "vmm"
+    return pool_limit(total, environ, jax).bytes if has_limit else int(total * 0.8)
+
+
+def pool_rules(limit: int, environ: Environ, jax: Version) -> PoolRules | None:
+    if not _is_pooled(environ, jax):
+        return None
+    if preallocates(environ) and _kind(environ) != "platform":
+        return PoolRules(limit, keeps_end=jax >= (0, 11))
+    releases = jax >= (0, 12) and environ.get(RELEASE, "true").lower() not in ("false", "0")
+    return PoolRules(limit, grows=True, releases=releases)

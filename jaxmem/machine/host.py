@@ -91,7 +91,11 @@ class Host:
             text = self.environ.get(f"SLURM_{name}", "")
             return int(text) if text.isdecimal() else 0
 
-        return number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+        return (
+            number("MEM_PER_NODE")
+            or number("MEM_PER_GPU") * number("GPUS_ON_NODE")
+            or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+        )
 
 
 def require_linux() -> None:

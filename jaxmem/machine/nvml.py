@@ -1,6 +1,7 @@
 """The GPUs as NVML sees them. A figure that it cannot give is None, never zero."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,11 @@ class Gpu:
     users: dict[int, int | None] | None  # by process id
     exclusive: bool = False
 
+    @property
+    def unified(self) -> bool:
+        """Whether it has no memory but the host's, as DGX Spark and Jetson."""
+        return bool(re.search(r"\bGB10\b|\bOrin\b|\bThor\b|nvgpu|Tegra", self.name))
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -44,16 +50,17 @@ def survey() -> Survey:
         problem = _PROBLEMS.get(error.value, f"NVML failed to start (error {error.value})")
         absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
         return Survey([], problem, error.value not in absent)
-    gpus = [gpu for index in range(count) if (gpu := _describe(index))]
+    gpus = [gpu for index in range(count) if (gpu := _describe(index, _first_instance(index)))]
     if len(gpus) < count:
         return Survey(gpus, f"{count - len(gpus)} of {count} GPUs do not answer")
     return Survey(gpus, None if gpus else NONE_FOUND)
 
 
 def free_now(gpu: Gpu) -> int | None:
-    memory = _ask(
-        pynvml.nvmlDeviceGetMemoryInfo, _ask(pynvml.nvmlDeviceGetHandleByIndex, gpu.index)
-    )
+    is_slice = gpu.uuid.startswith("MIG-")
+    by_uuid, by_index = pynvml.nvmlDeviceGetHandleByUUID, pynvml.nvmlDeviceGetHandleByIndex
+    handle = _ask(by_uuid, gpu.uuid) if is_slice else _ask(by_index, gpu.index)
+    memory = None if gpu.unified else _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     return memory.free if memory else None
 
 
@@ -66,7 +73,8 @@ def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:
     for entry in entries:
         if entry.startswith("MIG-") and not chosen:
             # The parent card's figures would be wrong for a slice of it.
-            return [Gpu(-1, entry, "a MIG instance", None, None, None)]
+            instance = _describe(-1, _ask(pynvml.nvmlDeviceGetHandleByUUID, entry))
+            return [instance or Gpu(-1, entry, "a MIG instance", None, None, None)]
         if entry.isdecimal() != entries[0].isdecimal():
             break
         by_uuid = entry.startswith("GPU-")
@@ -89,8 +97,17 @@ def _ask(call: Callable[..., Any], subject: Any, **options: Any) -> Any:
     return None
 
 
-def _describe(index: int) -> Gpu | None:
-    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+def _first_instance(index: int) -> Any:
+    """The card's handle; or, if it is split by MIG, that of the instance that CUDA would take."""
+    card = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+    count = _ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0
+    instances = (
+        _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index=n) for n in range(count)
+    )
+    return next(filter(None, instances), card)
+
+
+def _describe(index: int, handle: Any) -> Gpu | None:
     if handle is None:
         return None
     detailed = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, version=pynvml.nvmlMemory_v2)

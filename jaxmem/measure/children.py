@@ -118,7 +118,7 @@ class ChildMeasurer:
             return
         watch.run.purpose = "trial"
         watch = self._try(watch, size, policy)
-        self._require_a_device_here()
+        self._require_a_device_here("Only Brax's trainers and a jaxmem.Job can be planned")
         if self._options.choices and watch.run.outcome == "ok":
             raise BadInput(NOT_APPLICABLE)
         self._evidence[size.key] = self._measured(watch)
@@ -133,7 +133,10 @@ class ChildMeasurer:
         assert facts.description is not None
         self._launcher.activity = f"planning {spell(size.changes)}".strip()
         count, first = len(answers), self._first.get(self._planner_for)
-        peer.send(PlanRequest(size.settings, for_heap=first is None))
+        self._launcher.follow(watch)
+        card = self._device.budget.device
+        limit = card.pool.bytes if card else None
+        peer.send(PlanRequest(size.settings, first is None, self._device.target_config(), limit))
         watch.until(lambda: len(answers) > count)
         if len(answers) == count:
             if count and watch.monitor.alarm:  # earlier sizes left heap behind; ask a fresh child
@@ -142,9 +145,10 @@ class ChildMeasurer:
             self._planner = None
             return self._ended_early(watch, size)
         self._device.require_platform(watch.run.platform)
-        self._device.adopt_pool(watch.state.pool.limit)
+        self._launcher.follow(watch)
         if isinstance(answer := answers[-1], NotPlannable):
             why = f"The job cannot be planned on shapes ({answer.reason})"
+            self._require_a_device_here(why)
             self._log.note(f"{why}, so it was run under the gate.")
             return self._under_the_gate(size)
         if first:
@@ -153,7 +157,7 @@ class ChildMeasurer:
             rehearsal = self._first[self._planner_for] = answer.rehearsal
             rehearsal.others = watch.monitor.tree.used_beside(peer.pid)
         estimate = estimate_process(
-            rehearsal, facts.settings(size), facts.env_args(size), self._device.allowances
+            rehearsal, facts.settings(size), facts.env_args(size), self._device.terms
         )
         estimate.add_gaps([*facts.description.gaps, *gaps_of_plan(watch, estimate, self._device)])
         return Evidence(estimate)
@@ -170,7 +174,6 @@ class ChildMeasurer:
 
     def _under_the_gate(self, size: Size) -> Evidence:
         self.close()
-        self._require_a_device_here()
         facts, watch = self.describe(size), self._start("observe", size)
         if facts.trainer.shorten(facts.all_settings(size)) is None:
             return self._measured(self._try(watch, size))
@@ -184,12 +187,11 @@ class ChildMeasurer:
         evidence.estimate.add_gaps([unplanned("not-planned", "host", rest)])
         return evidence
 
-    def _require_a_device_here(self) -> None:
+    def _require_a_device_here(self, why: str) -> None:
         if not self._device.is_here:
             card, remedy = self._device.card, "Check it on a machine that has the card."
             raise NoEvidence(
-                f"This job has to run to be sized, and the {card} is not here. Only Brax's trainers"
-                " and a jaxmem.Job can be planned for an absent card.",
+                f"This job has to run to be sized, and the {card} is not here. {why}.",
                 Gap("not-planned", "device", f"the job's programs on the {card}", remedy),
             )
 

@@ -12,6 +12,7 @@ from ..core.sizes import format_size
 from ..devices.base import Device
 from ..job.options import Choices, Options
 from ..job.target import Target
+from ..machine import versions
 from ..machine.host import Host
 from ..protocol import Mode, Task
 from ..supervise.launch import Launch
@@ -47,9 +48,8 @@ class Launcher:
     def size(self, mode: Mode, target: Target, choices: Choices, **launch: Any) -> Watch:
         """Start a plan or a trial."""
         options, device = self._options, self._device
-        task = Task(mode, target, choices, device.target_config(), autotune=not Host().is_wsl)
-        task.pool_limit = device.budget.device.pool.bytes if device.budget.device else None
-        task.cache = self._cache
+        task = Task(mode, target, choices, device.needed, card_is_absent=not device.is_here)
+        task.cache, task.autotune = self._cache, not Host().is_wsl
         environ = {**device.environ, **_WHILE_SIZING}
         environ.pop("MLFLOW_TRACKING_URI", None)  # MLflow then writes to a local folder
         sandbox = None
@@ -62,12 +62,21 @@ class Launcher:
 
     def train(self, policy_path: str | None, **launch: Any) -> Watch:
         options = self._options
-        task = Task("train", options.target, options.choices, policy_path=policy_path)
+        task = Task(
+            "train", options.target, options.choices, self._device.needed, policy_path=policy_path
+        )
         return self._start(task, self._device.environ, timeout=options.timeout, **launch)
+
+    def follow(self, watch: Watch) -> None:
+        """Bring the device's budget into line with what the job really gets."""
+        state = watch.state
+        if state.settings is not None:
+            self._device.adopt_settings(state.settings, versions.number(state.versions, "jax"))
+        self._device.adopt_pool(state.pool.limit)
 
     def finish(self, watch: Watch) -> None:
         watch.close()
-        self._device.adopt_pool(watch.state.pool.limit)
+        self.follow(watch)
         self._log.end_run(watch.state.versions, watch.discarded)
         if watch.state.bad_input:
             raise BadInput(watch.state.bad_input)

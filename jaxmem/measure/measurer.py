@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from ..core.errors import BadInput
 from ..job.options import Choices
+from ..job.totals import in_proportion, worlds_of
 from ..protocol import Description
 from ..record.model import Run
 from ..record.recorder import Recorder
@@ -57,6 +58,13 @@ class JobFacts:
 
     def env_args(self, size: Size) -> dict[str, Any]:
         return {**(self.description.env_args if self.description else {}), **size.env_args}
+
+    def resized(self, settings: dict[str, Any]) -> Size:
+        """The size with these settings, and with the env's totals kept in proportion."""
+        totals = self.description.totals if self.description else {}
+        before, after = (worlds_of(self.all_settings(Size(s))) for s in ({}, settings))
+        scaled = {name: in_proportion(total, before, after) for name, total in totals.items()}
+        return Size(settings, {name: n for name, n in scaled.items() if n != totals[name]})
 
     def validate(self, size: Size) -> None:
         if not (found := self.description):

@@ -51,6 +51,9 @@ class Run:
     # What the full-length job needs beyond this trial.
     host_shortfall: int = 0
     pool_shortfall: int = 0
+    fragmented: int = (
+        0  # set if the gate found this much free in the pool, but no large enough hole
+    )
     gaps: list[Gap] = field(default_factory=list)  # what this run did not show
     calls: dict[str, int] = field(default_factory=dict)  # of the job's own programs
     empty_loops: list[str] = field(default_factory=list)  # the lines of scans of no steps

@@ -1,9 +1,9 @@
 """What a job needs of each account, beside what the budget gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.budget import Budget
-from ..core.estimate import COPIED_ARGUMENTS, Estimate, Peak
+from ..core.estimate import AUTOTUNING, COPIED_ARGUMENTS, SLACK, Estimate, Peak
 from ..core.gap import Account
 from ..core.sizes import format_size
 from .evidence import Evidence
@@ -27,6 +27,7 @@ class Use:
     fixed: int = 0  # the part that does not come from the job's arrays
     idle_heap: int = 0
     unseen: int = 0  # the most that the gaps of known size can hold
+    may_save: int = 0  # by how much `needed` may be too high
 
     @property
     def share(self) -> float:
@@ -55,19 +56,24 @@ def uses(evidence: Evidence, budget: Budget) -> list[Use]:
     def use(account: Account, label: str, needed: int, limit: int, origin: str, fixed: int) -> Use:
         unseen = sum(gap.at_most or 0 for gap in evidence.gaps if gap.account == account)
         idle_heap = estimate.idle_heap if account == "host" else 0
-        return Use(account, label, needed, limit, origin, fixed, idle_heap, unseen)
+        may_save = sum(gap.may_save or 0 for gap in evidence.gaps) if account != "host" else 0
+        return Use(account, label, needed, limit, origin, fixed, idle_heap, unseen, may_save)
 
     host = max(estimate.host.bytes, trial.host_peak + trial.host_shortfall if trial else 0)
     limit = budget.host
     found = [use("host", "host RAM", host, limit.bytes, limit.origin, _fixed(estimate.host))]
     if not (card and estimate.pool):
         return found
-    pool, fixed = estimate.pool.bytes, _fixed(estimate.pool)
+    pool, fixed = estimate.pool_needed or estimate.pool.bytes, _fixed(estimate.pool)
     if trial and trial.pool_peak is not None:
         pool = max(pool, trial.pool_peak + trial.pool_shortfall)
     found.append(use("device", f"{card.card} pool", pool, card.pool.bytes, card.pool.origin, fixed))
-    if card.free is not None:
-        outside = estimate.outside_pool.bytes if estimate.outside_pool else 0
+    outside = estimate.outside_pool.bytes if estimate.outside_pool else 0
+    if card.unified:  # what the GPU takes is not in the process's RSS
+        taken = max(pool, card.preallocated) + outside
+        label, needed = "host RAM, which the GPU shares", host + taken
+        found[0] = replace(found[0], label=label, needed=needed, fixed=found[0].fixed + outside)
+    elif card.free is not None:
         if trial and trial.outside_peak is not None:
             outside = max(outside, trial.outside_peak - (card.total - card.free))
         origin = "free on the card, for the pool and what lies outside it"
@@ -78,7 +84,7 @@ def uses(evidence: Evidence, budget: Budget) -> list[Use]:
 
 
 def _fixed(peak: Peak) -> int:
-    arrays = ("resident arrays", "outputs and scratch", COPIED_ARGUMENTS)
+    arrays = ("resident arrays", "outputs and scratch", COPIED_ARGUMENTS, AUTOTUNING, SLACK)
     return peak.bytes - sum(peak.terms.get(term, 0) for term in arrays)
 
 

@@ -23,7 +23,7 @@ class Evidence:
     @property
     def gaps(self) -> list[Gap]:
         """What neither the estimate nor the trial saw."""
-        gaps = [gap for gap in self.estimate.gaps if not (gap.closed_by_trial and self.tried)]
+        gaps = [gap for gap in self.estimate.gaps if not self._closes(gap)]
         if growth := self.estimate.possible_growth:
             what = (
                 f"the trainer's own leak, which may reach {format_size(growth)} over the whole run"
@@ -31,6 +31,12 @@ class Evidence:
             remedy = "Raise the budget, or apply the fix below."
             gaps.append(Gap("may-grow", "host", what, remedy, at_most=growth))
         return gaps + (self.trial.gaps if self.trial else [])
+
+    def _closes(self, gap: Gap) -> bool:
+        if not (gap.closed_by_trial and self.trial and self.tried):
+            return False
+        # Where NVML gives no figures, a trial cannot measure what lies outside the pool.
+        return gap.account != "outside-pool" or self.trial.outside_peak is not None
 
 
 def plan_shortfall(full: list[Program], shortened: list[Program]) -> int:

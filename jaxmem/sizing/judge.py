@@ -38,7 +38,7 @@ def judge(evidence: Evidence, budget: Budget) -> Judgement:
     margin = budget.margin if evidence.trial else max(budget.margin, LEAST_MARGIN)
     load = max(use.load(margin) for use in accounts)
     verdict: Verdict
-    if reason := _why_too_large(evidence, _tightest(accounts)):
+    if reason := _why_too_large(evidence, accounts):
         verdict = "too-large"
     elif reason := _why_unknown(evidence, accounts, gaps, load):
         verdict = "unknown"
@@ -59,17 +59,19 @@ def _tightest(accounts: list[Use]) -> Use:
 
 
 def _has_room(gap: Gap, accounts: list[Use]) -> bool:
+    if gap.may_save is not None:
+        return all(use.share <= 1 for use in accounts)
     own = [use for use in accounts if use.account == gap.account]
     return gap.at_most is not None and bool(own) and own[0].load(0) <= 1
 
 
-def _why_too_large(evidence: Evidence, use: Use) -> str | None:
-    trial = evidence.trial
+def _why_too_large(evidence: Evidence, accounts: list[Use]) -> str | None:
+    trial, use = evidence.trial, _tightest(accounts)
     if evidence.estimate.at_least:
         return _why_it_stopped(evidence.stopped) if evidence.stopped else f"It needs over {use}."
     if trial and not evidence.tried:
         return f"A trial ended as {trial.outcome}: {trial.detail}."
-    if use.share <= 1:
+    if all(it.needed - it.may_save <= it.limit for it in accounts):
         return None
     if trial:
         return f"With what a trial showed, the peak at full length is {use}."

@@ -4,24 +4,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..core.budget import GpuAllowances
+from ..core.budget import GpuTerms, PoolRules
 from ..core.estimate import BASE, COPIED_ARGUMENTS, Estimate, Peak
 from ..core.gap import Account, Gap, unplanned
 from ..core.program import FOREIGN_CALLS, HOST_CALLBACKS, Program, Rehearsal
 from ..core.sizes import MIB
+from .pool import least_limit, pool_peak
 
 # Thread stacks, malloc's per-thread arenas and the code pages that only a run touches.
 RUNTIME = 24 * MIB
 # Host copies of a closed-over array while a program compiles: the most that has been measured.
 EMBEDDED_COPIES = 11
 PASSED_COPIES = 2
+# The most that a rematerialised plan for an absent card has been above the real card's.
+REMATERIALISED_ERROR = 1.27
 
 
 def estimate_process(
     rehearsal: Rehearsal,
     settings: dict[str, Any],
     env_args: dict[str, Any],
-    gpu: GpuAllowances | None = None,
+    gpu: GpuTerms | None = None,
 ) -> Estimate:
     """The peak of each account. `gpu` is None for a job on the CPU."""
     phases = list(_host_phases(rehearsal, gpu))
@@ -32,11 +35,28 @@ def estimate_process(
     estimate.process_start, estimate.idle_heap = rehearsal.start, rehearsal.idle_heap
     estimate.running_peak = max(p.bytes for p in phases if not p.phase.startswith("compiling"))
     if gpu:
-        pools = (_pool(rehearsal, program, gpu) for program in rehearsal.programs)
-        estimate.card, estimate.pool = gpu.card, _tidy(max(pools, key=lambda peak: peak.bytes))
+        estimate.card = gpu.card
+        estimate.pool = _tidy(pool_peak(rehearsal, gpu.rules, gpu.autotunes))
+        estimate.pool_needed = _pool_needed(rehearsal, gpu.rules, gpu.autotunes)
+        estimate.pool_needed_untuned = _pool_needed(rehearsal, gpu.rules, autotunes=False)
+        if not gpu.compiled_on_it:
+            estimate.add_gaps(list(_rematerialised(rehearsal.programs, estimate.pool_needed)))
         estimate.outside_pool = _tidy(_outside_pool(rehearsal, gpu))
         estimate.host.basis = "extrapolated"
     return estimate
+
+
+def _pool_needed(rehearsal: Rehearsal, rules: PoolRules | None, autotunes: bool) -> int:
+    in_use = pool_peak(rehearsal, None, autotunes).bytes
+    return max(in_use, least_limit(rehearsal, rules, autotunes) if rules else 0)
+
+
+def _rematerialised(programs: list[Program], needed: int) -> Iterator[Gap]:
+    largest = max(programs, key=lambda program: program.resident_per_device + program.added)
+    if largest.rematerialised:
+        what = f"how far XLA can shrink {largest.name} on the real card, where it chooses other kernels"
+        saving = min(needed, int(largest.plan.bytes * (1 - 1 / REMATERIALISED_ERROR)))
+        yield Gap("rematerialised", "device", what, source=largest.site, may_save=saving)
 
 
 def _gaps(programs: list[Program], on_gpu: bool) -> Iterator[Gap]:
@@ -57,7 +77,7 @@ def with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
         # Whether it is compiled twice can change with the settings.
         if same and same.repeat_keeps and program.repeat_keeps:
             program.repeat_keeps, program.repeat_needs = same.repeat_keeps, same.repeat_needs
-    return replace(first, programs=later.programs, cached=later.cached)
+    return replace(first, programs=later.programs, calls=later.calls, cached=later.cached)
 
 
 def _tidy(peak: Peak) -> Peak:
@@ -65,7 +85,7 @@ def _tidy(peak: Peak) -> Peak:
     return peak
 
 
-def _host_phases(rehearsal: Rehearsal, gpu: GpuAllowances | None) -> Iterator[Peak]:
+def _host_phases(rehearsal: Rehearsal, gpu: GpuTerms | None) -> Iterator[Peak]:
     programs, on_cpu = rehearsal.programs, gpu is None
     always = {"runtime (allowance)": RUNTIME, "the job's other processes": rehearsal.others}
     if gpu:
@@ -95,21 +115,7 @@ def _host_phases(rehearsal: Rehearsal, gpu: GpuAllowances | None) -> Iterator[Pe
         yield Peak(terms, f"running {program.name}")
 
 
-def _pool(rehearsal: Rehearsal, program: Program, gpu: GpuAllowances) -> Peak:
-    terms = {
-        "resident arrays": program.resident_per_device,
-        "arrays made with the env": rehearsal.held,
-        "outputs and scratch": program.plan.added,
-        "constants copied in": program.copied_constants,
-        COPIED_ARGUMENTS: program.copied_arguments,
-        "kernel workspace (allowance)": max(
-            gpu.least_workspace, int(gpu.workspace_share * program.plan.scratch)
-        ),
-    }
-    return Peak(terms, f"running {program.name}")
-
-
-def _outside_pool(rehearsal: Rehearsal, gpu: GpuAllowances) -> Peak:
+def _outside_pool(rehearsal: Rehearsal, gpu: GpuTerms) -> Peak:
     """Each executable keeps its own copy of its embedded constants, outside the pool."""
     embedded = 0
     for program in rehearsal.programs:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from .. import protocol as said
 from ..core.program import Program
 from ..core.sizes import MIB
+from ..machine import allocator, versions
 from ..record.model import Run
 from .gatekeeper import Demand, demands
 from .launch import Launch
@@ -32,14 +33,17 @@ class Dispatcher:
     def handle(self, message: said.Message, peer: Peer) -> None:
         run, state, monitor = self._run, self._state, self._monitor
         match message:
-            case said.JaxImported(versions):
-                state.versions = versions
+            case said.JaxImported(installed):
+                state.versions = installed
                 state.with_jax.add(peer.pid)
             case said.GateFailed(reason):
                 run.gated = False
                 state.warnings.append(f"The gate could not attach ({reason}). Still watching.")
             case said.Note(text):
                 state.warnings.append(text)
+            case said.AllocatorSettings(variables):
+                if peer.pid in state.training or not state.training:  # a helper's do not count
+                    state.settings = variables
             case said.BackendStarted(platform):
                 run.platform = platform
             case said.PhaseEntered(name):
@@ -148,9 +152,13 @@ class Dispatcher:
         if ready.ordinals and not ready.on_host:
             monitor.use_cards(ready.visible_devices, ready.ordinals)
         reading = monitor.read()
-        asked = demands(ready, reading, monitor.watchdog.headroom(reading), self._launch.budget)
-        rules = ready.waits and self._launch.refuses
-        short = next((demand for demand in asked if rules and not demand.fits), None)
+        jax, settings = versions.number(self._state.versions, "jax"), self._state.settings or {}
+        pool_rules = allocator.pool_rules(self._state.pool.limit or 0, settings, jax)
+        asked = demands(
+            ready, reading, monitor.watchdog.headroom(reading), self._launch.budget, pool_rules
+        )
+        may_refuse = ready.waits and self._launch.refuses
+        short = next((demand for demand in asked if may_refuse and not demand.fits), None)
         if short and not ready.settled:
             peer.send(said.Ruling("settle"))
             return
@@ -189,6 +197,8 @@ class Dispatcher:
 
     def _ruling(self, program: Program, short: Demand | None, reading: Reading) -> said.Ruling:
         launch = self._launch
+        if short:
+            self._run.fragmented = short.scattered
         if short and launch.stops:
             self._state.refusal = short
             alarm = Alarm("kill", short.explain(program), account=short.account)

@@ -53,8 +53,12 @@ class Monitor:
     def sample(self, pool: PoolReading) -> None:
         outside = mappings = None
         free, card = self._read_card(), self._launch.budget.device
-        if free is not None and pool.reserved is not None and card:
-            outside = max(0, card.total - free - pool.reserved)
+        # An allocator without regions holds what is in use, or what it claimed at the start.
+        held = pool.reserved
+        if held is None and card and self._run.platform not in (None, "cpu"):
+            held = max(pool.in_use or 0, card.preallocated)
+        if free is not None and held is not None and card:
+            outside = max(0, card.total - free - held)
             self._run.outside_peak = max(self._run.outside_peak or 0, outside)
         if self.elapsed >= self._mappings_at:
             mappings, self._mappings_at = self.tree.mappings(), self.elapsed + _MAPPINGS_SECONDS

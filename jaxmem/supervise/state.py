@@ -22,6 +22,7 @@ from .server import Peer
 class JobState:
     versions: dict[str, str] = field(default_factory=dict)
     pool: PoolReading = field(default_factory=PoolReading)
+    settings: dict[str, str] | None = None  # the allocator's variables
     warnings: list[str] = field(default_factory=list)
     progress: deque[Progress] = field(default_factory=lambda: deque(maxlen=16))
 

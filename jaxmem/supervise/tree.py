@@ -56,10 +56,15 @@ class Tree:
         return max(sum(sizes.values()) - self._shared, *sizes.values())
 
     def _note_life(self, pid: int, status: dict[str, int]) -> None:
-        now, peak = time.monotonic(), status["VmHWM"] * KIB
+        # gVisor has no VmHWM. There the readings, and the keeper's `wait4`, give the peak.
+        known = self.lives.get(pid)
+        now, peak = (
+            time.monotonic(),
+            max(status.get("VmHWM", 0) * KIB, _size(status), known.peak if known else 0),
+        )
         self.high_water = max(self.high_water, peak)
-        if peak >= _LARGE_PROCESS and (pid in self.lives or len(self.lives) < 1000):
-            born = self.lives[pid].first_seen if pid in self.lives else now
+        if peak >= _LARGE_PROCESS and (known or len(self.lives) < 1000):
+            born = known.first_seen if known else now
             self.lives[pid] = Life(born, now, peak, status.get("RssFile", 0) * KIB)
 
     def used_beside(self, pid: int) -> int:

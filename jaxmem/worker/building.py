@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.errors import BadInput
 from ..core.gap import unplanned
+from ..core.program import FOREIGN_CALLS
 from ..job.job import Job
 from ..job.options import Choices
 from ..job.signature import checked, is_plain, parameters
@@ -16,7 +17,7 @@ from ..protocol import Description
 from ..trainers import trainer_named
 from ..trainers.base import Trainer
 from .adapters import Adapter
-from .loading import is_env
+from .loading import is_env, warp_contacts
 
 
 @dataclass
@@ -63,6 +64,12 @@ class BuiltJob:
                 description.fixed_size = f"{name}=True"
         if self.settings.get("wrap_env") is False:
             description.fixed_size = "wrap_env=False"
+        if contacts := warp_contacts(self.env):
+            description.gaps.append(unplanned("foreign-call", "outside-pool", FOREIGN_CALLS))
+            if any(contacts.keys() <= known.keys() for known in (self.env_defaults, self.env_args)):
+                description.totals = contacts
+            else:
+                description.fixed_size = f"Warp's {next(iter(contacts))} is for all envs together"
         return description
 
 

@@ -22,6 +22,7 @@ from ..core.sizes import MIB
 from ..machine import versions
 
 MAX_BYTES = 64 * MIB
+_STORED = ("plan", "repeat_keeps", "repeat_needs", "attribution", "autotuning", "rematerialised")
 _VARIABLES = ("XLA_", "JAX_", "TF_", "MALLOC_", "LD_PRELOAD", "GLIBC_TUNABLES")
 
 
@@ -80,6 +81,10 @@ class Cache:
                 stored["repeat_keeps"],
                 stored["repeat_needs"],
             )
+            program.autotuning, program.rematerialised = (
+                stored["autotuning"],
+                stored["rematerialised"],
+            )
             program.compile_peak = rehearsal.start + stored["rise"]
             found = stored["attribution"]
             buffers = [Buffer(**buffer) for buffer in found["buffers"]]
@@ -94,7 +99,7 @@ class Cache:
         if self.path is None:
             return
         programs = [
-            {name: whole[name] for name in ("plan", "repeat_keeps", "repeat_needs", "attribution")}
+            {name: whole[name] for name in _STORED}
             | {"rise": whole["compile_peak"] - rehearsal.start}
             for whole in map(dataclasses.asdict, rehearsal.programs)
         ]

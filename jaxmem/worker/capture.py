@@ -19,9 +19,11 @@ import numpy as np
 from jax._src.core import get_opaque_trace_state
 from jax.extend.core import Primitive
 
+from ..core.program import ProgramCall
 from . import frames
 from .adapters import Adapter, patched
 from .jaxprs import size_of
+from .ledger import Ledger
 from .staging import Stage, Traced
 
 _placeholders = Primitive("jaxmem_placeholders")
@@ -63,6 +65,7 @@ class Call:
 class Captured:
     calls: list[Call]
     eager: list[tuple[Any, int]]  # each equation, and the bytes resident around it
+    ledger: list[ProgramCall]
 
 
 def capture(
@@ -82,7 +85,7 @@ def capture(
             resident = next(history)
         else:
             eager.append((equation, resident))
-    return Captured(list(recorder.calls.values()), eager)
+    return Captured(list(recorder.calls.values()), eager, recorder.ledger.calls)
 
 
 class _Recorder:
@@ -92,6 +95,7 @@ class _Recorder:
         self.adapter, self.roles, self.stage, self.known = adapter, roles, stage, known
         self.calls: dict[Any, Call] = {}
         self.left_behind: list[int] = []
+        self.ledger = Ledger(stage.devices)
         self._donated: dict[int, Any] = {}
         self._top: Any = None
         self._tracing = False
@@ -188,14 +192,17 @@ class _Recorder:
         copied = sum(map(size_of, from_numpy)) // call.traced.devices
         call.copied_arguments = max(call.copied_arguments, copied)
         call.typings.add(tuple(t.weak_type for t in types))
-        resident = self._note_resident(call)
-        if self._has_enough(call):
-            raise _Enough
+        alive = _reachable(self._tracer, self._donated)
+        resident = self._note_resident(call, alive)
+        self.ledger.begin(call.name, call.site, alive)
         given_up = {id(x): x for index in donated for x in jax.tree.leaves(args[index])}
         self._donated.update(given_up)
         freed = sum(map(size_of, given_up.values()))
         self.left_behind.append(resident - freed + call.traced.output_bytes)
         outputs = _placeholders.bind(avals=call.traced.output_avals)
+        self.ledger.end(outputs, list(given_up.values()))
+        if self._has_enough(call):
+            raise _Enough
         return jax.tree.unflatten(call.traced.output_tree, outputs)
 
     def _name(self, fn: Any) -> tuple[str, str]:
@@ -208,8 +215,8 @@ class _Recorder:
             ("evaluation reset", "evaluation") if role == "reset" and by_evaluator else (name, role)
         )
 
-    def _note_resident(self, call: Call) -> int:
-        alive, count = _reachable(self._tracer, self._donated), self.stage.devices
+    def _note_resident(self, call: Call, alive: list[Any]) -> int:
+        count = self.stage.devices
         resident = sum(map(size_of, alive))
         spread = sum(size_of(x) for x in alive if x.shape[:1] == (count,))
         call.resident = max(call.resident, resident)

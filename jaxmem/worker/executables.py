@@ -4,7 +4,9 @@ from typing import Any
 
 from ..core.plan import Plan
 from ..core.program import UNATTRIBUTED, Attribution, Buffer, Program
+from .hlo import tuning
 from .hlo.attribute import attribute
+from .hlo.module import Module
 
 
 def plan_of(stats: Any) -> Plan:
@@ -15,6 +17,18 @@ def plan_of(stats: Any) -> Plan:
         stats.alias_size_in_bytes,
         stats.temp_size_in_bytes,
     )
+
+
+def note_gpu_passes(executable: Any, program: Program) -> None:
+    """Fill in what the GPU compiler's autotuner takes, and whether it rematerialised."""
+    import jax
+
+    try:
+        module = Module(executable.hlo_modules()[0].as_serialized_hlo_module_proto())
+        program.autotuning = tuning.autotuning(module, jax.__version_info__)
+        program.rematerialised = tuning.is_rematerialised(module)
+    except Exception:  # a format that is not known: one operation may be the whole plan
+        program.autotuning = [[program.plan.bytes, program.plan.bytes]]
 
 
 def attribute_executable(executable: Any, program: Program) -> tuple[Attribution, list[Buffer]]:

@@ -30,10 +30,11 @@ from ..protocol import (
     ProgramReady,
     Ruling,
 )
-from . import frames, memory, pool
+from . import frames, memory, pool, regions
 from .activity import Activity, is_ready, report_empty_loops
 from .channel import channel, leave, send
 from .executables import attribute_executable, plan_of
+from .startup import watch_backends
 
 # A smaller program cannot decide anything, so the job does not wait for a ruling on it.
 _WORTH_ASKING = MIB
@@ -55,6 +56,7 @@ def attach() -> None:
 
         Gate(Activity() if sizing else None).install(pxla.ExecuteReplicated)
         compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached, sizing)
+        watch_backends(task)
         if sizing:
             keep_whole_stacks()
             report_empty_loops()
@@ -184,15 +186,35 @@ def _admit(executor: Any, args: Any) -> None:
     if not ready.waits:
         send(ready)
         return
+    if ready.pool and ready.pool.reserved is not None:
+        ready.regions = regions.layout(pool.fullest(devices))
+        ready.requests = _requests(executor, used, program)
     ruling = channel().ask(ready)
     if ruling == Ruling("settle"):
         waited = _wait_for(jax.live_arrays())
         ready = replace(ready, pending=0, settled=True, has_waited=waited)
-        ruling = channel().ask(replace(ready, pool=pool.reading(devices)))
+        layout = ready.regions and regions.layout(pool.fullest(devices))
+        ruling = channel().ask(replace(ready, pool=pool.reading(devices), regions=layout))
     if ruling in (Ruling("refuse"), Ruling("explain")):
         send(Attributed(*attribute_executable(executable, program)))
     if ruling == Ruling("refuse"):
         leave(3)
+
+
+def _requests(executor: Any, args: list[Any], program: Program) -> list[int]:
+    """What a call asks of the pool: copies of NumPy arguments, outputs by size, and its scratch."""
+    handler, aliased, outputs = executor.out_handler, program.plan.aliased, []
+    for aval, sharding in zip(handler.out_avals, handler.out_shardings or (), strict=False):
+        with contextlib.suppress(Exception):  # a token, or a pmap's own kind of sharding
+            outputs.append(math.prod(sharding.shard_shape(aval.shape)) * aval.dtype.itemsize)
+    fresh = []
+    for size in sorted(outputs, reverse=True):
+        if size <= aliased:  # it may take a donated argument's place
+            aliased -= size
+        else:
+            fresh.append(size)
+    copies = [numpy_copies([arg], on_host=False) // program.devices for arg in args]
+    return [size for size in (*copies, *fresh, program.plan.scratch) if size]
 
 
 def numpy_copies(args: list[Any], on_host: bool) -> int:

@@ -13,6 +13,7 @@ from ..core.errors import BadInput, unknown
 from ..job.job import Job
 from ..job.options import Choices
 from ..job.target import Target
+from ..job.totals import in_proportion, worlds_of
 from ..trainers import trainer_named
 from .adapters import Adapter
 
@@ -22,7 +23,7 @@ def load(target: Target, choices: Choices) -> Job:
     if target.kind == "brax":
         return _brax(target.name, trainer)
     if target.kind == "playground":
-        return _playground(target.name, trainer, choices.env_args)
+        return _playground(target.name, trainer, choices)
     if target.kind == "pickle":
         with open(target.where, "rb") as file:
             sys.path[:] = pickle.load(file)
@@ -54,6 +55,19 @@ _OF_THE_ENV = ("episode_length", "action_repeat", "wrap_env_fn", "randomization_
 
 def is_env(value: Any) -> bool:
     return not isinstance(value, type) and hasattr(value, "reset") and hasattr(value, "step")
+
+
+def _contact_names(config: Any) -> list[str]:
+    """Playground has had two names for Warp's limit on contacts."""
+    return [name for name in ("naconmax", "nconmax") if type(config.get(name)) is int][:1]
+
+
+def warp_contacts(env: Any) -> dict[str, int]:
+    """A Playground env's limit on contacts, if it runs on Warp. It is for all envs together."""
+    config = getattr(getattr(env, "unwrapped", env), "_config", None)
+    if not hasattr(config, "get") or config.get("impl") != "warp":  # type: ignore[union-attr]
+        return {}
+    return {name: config[name] for name in _contact_names(config)}  # type: ignore[index]
 
 
 def _could_train(value: Any, module: ModuleType) -> bool:
@@ -96,7 +110,7 @@ def _brax(name: str, trainer: str) -> Job:
     return Job(envs._envs[name], trainer_named(trainer).preset, trainer)
 
 
-def _playground(name: str, trainer: str, env_args: dict[str, Any]) -> Job:
+def _playground(name: str, trainer: str, choices: Choices) -> Job:
     if not importlib.util.find_spec("mujoco_playground"):
         raise BadInput("playground: jobs need MuJoCo Playground. Run `pip install playground`.")
     import jax
@@ -118,11 +132,17 @@ def _playground(name: str, trainer: str, env_args: dict[str, Any]) -> Job:
     if suite != "dm_control_suite" and (randomiser := registry.get_domain_randomizer(name)):
         settings["randomization_fn"] = randomiser
     known = _flattened(registry.get_default_config(name).to_dict())
+    env_args = choices.env_args
     for argument in env_args.keys() - known.keys():
         raise unknown("env argument", argument, known)
     if "impl" in known:
         # Warp needs CUDA, and a compile-only card has none.
         env_args = {"impl": known["impl"] if jax.default_backend() == "gpu" else "jax", **env_args}
+    if env_args.get("impl") == "warp":
+        tuned = settings["num_envs"]
+        worlds = worlds_of({**settings, **choices.settings})
+        totals = {name: in_proportion(known[name], tuned, worlds) for name in _contact_names(known)}
+        env_args = {**totals, **env_args}
 
     def make(**overrides: Any) -> Any:
         return registry.load(name, config_overrides=overrides)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import re
+import resource
 import sys
 
 from ..core.sizes import GIB
@@ -23,7 +24,8 @@ def rss() -> int:
 
 def take_peak() -> int:
     """The high-water mark since the last call, or since the start where it cannot be reset."""
-    peak = max(_status("VmHWM"), rss())
+    # gVisor has neither VmHWM nor clear_refs. Elsewhere ru_maxrss may be the parent's.
+    peak = max(_status("VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, rss())
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
         file.write("5")
     return peak
@@ -56,7 +58,7 @@ def untouched() -> int:
     """What malloc has handed out and nothing has written to yet, such as a new `np.zeros`."""
     words = _malloc_info()
     held = words[0] + words[4] + python_objects() if words else 0  # arena + hblkhd
-    return max(0, held - _status("RssAnon") - _status("VmSwap"))
+    return max(0, held - (_status("RssAnon") or _status("VmRSS")) - _status("VmSwap"))
 
 
 def idle_heap() -> int:

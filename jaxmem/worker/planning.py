@@ -13,13 +13,13 @@ from jax.experimental.compilation_cache import compilation_cache
 from ..core.plan import Plan
 from ..core.program import ENV_STATE, Program, Rehearsal
 from ..core.sizes import KIB, MIB
-from ..protocol import NotPlannable, PhaseEntered, PlanRequest, Rehearsed, Task
+from ..protocol import Note, NotPlannable, PhaseEntered, PlanRequest, Rehearsed, Task
 from . import failures, gate, memory, pool
 from .building import BuiltJob
 from .cache import Cache
 from .capture import Call, Unplannable, capture
 from .channel import channel, send
-from .executables import attribute_executable, plan_of
+from .executables import attribute_executable, note_gpu_passes, plan_of
 from .jaxprs import (
     Contents,
     buffer_of,
@@ -35,6 +35,10 @@ from .staging import Stage, Traced
 # The same plan in half the time, but another heap: never for the rehearsal that gives the base.
 CHEAP_CODE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 _NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}
+_WITHOUT_TRITON = (
+    "A program did not compile for the absent card with Triton's matrix products, so it was planned"
+    " with cuBLAS's. The card's own plan may differ."
+)
 _NOT_REHEARSED = ("progress_fn", "policy_params_fn", "restore_checkpoint_path")
 # Settings that the evaluator's programs do not depend on, so that one compilation serves a search.
 _NOT_THE_EVALUATORS = (
@@ -57,8 +61,9 @@ class Step:
 
 
 def answer_requests(built: BuiltJob, task: Task) -> None:
-    planner = Planner(built, task)
+    planner = None
     while isinstance(request := channel().receive(wait=True), PlanRequest):
+        planner = planner or Planner(built, task, request)
         try:
             rehearsal = planner.rehearse(request.settings, request.for_heap)
             pool.report()
@@ -69,9 +74,10 @@ def answer_requests(built: BuiltJob, task: Task) -> None:
 
 
 class Planner:
-    def __init__(self, built: BuiltJob, task: Task) -> None:
+    def __init__(self, built: BuiltJob, task: Task, first: PlanRequest) -> None:
         self.built, self.task = built, task
-        self.stage = Stage(built.devices(), task.target_config)
+        self.target_config, self.pool_limit = first.target_config, first.pool_limit
+        self.stage = Stage(built.devices(), self.target_config)
         self.held = sum(map(size_of, jax.live_arrays()))
         pool.watch()
         self.for_heap = True
@@ -111,13 +117,14 @@ class Planner:
             startup_peak=memory.take_peak(),
             start=memory.rss(),
             held=self.held,
+            calls=captured.ledger,
             embeds_constants=_embeds_constants([step.program for step in steps]),
         )
         repeats = [step.repeated for step in steps]
         # What has been compiled before leaves heap that these compilations reuse.
         warmth = sorted(gate.compilations.items()) if for_heap else None
         operations = [equation.primitive.name for equation in small]
-        facts = (warmth, operations, repeats, task.target_config, task.pool_limit, task.autotune)
+        facts = (warmth, operations, repeats, self.target_config, self.pool_limit, task.autotune)
         cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
             self._compile(steps, small, rehearsal)
@@ -215,6 +222,8 @@ class Planner:
         for step, executable in zip(steps, kept, strict=True):
             runtime = executable.runtime_executable()
             step.program.attribution = attribute_executable(runtime, step.program)[0]
+            if self.stage.platform != "cpu":
+                note_gpu_passes(runtime, step.program)
         del kept, operations, executable, runtime
         for step in steps:
             step.lowered = None
@@ -223,7 +232,9 @@ class Planner:
     def _executable(self, lowered: Any) -> Any:
         if self.stage.platform == "cpu":
             return lowered.compile(None if self.for_heap else CHEAP_CODE)
-        if self.task.autotune and not self.task.target_config:
+        if self.target_config:
+            return _for_an_absent_card(lowered)
+        if self.task.autotune:
             try:
                 return lowered.compile()
             except Exception as error:
@@ -231,6 +242,21 @@ class Planner:
                 if not failures.exhausted(error) and "utotun" not in str(error):
                     raise
         return lowered.compile(_NO_AUTOTUNING)
+
+
+def _for_an_absent_card(lowered: Any) -> Any:
+    try:
+        return lowered.compile(_NO_AUTOTUNING)
+    except Exception as error:
+        first = str(error).splitlines()[0][:300]
+    with contextlib.suppress(Exception):
+        executable = lowered.compile({**_NO_AUTOTUNING, "xla_gpu_enable_triton_gemm": False})
+        send(Note(_WITHOUT_TRITON))
+        return executable
+    advice = "; jax 0.9 and later can" if jax.__version_info__ < (0, 9) else ""
+    raise Unplannable(
+        f"jax {jax.__version__} cannot compile it with no card{advice}. XLA said: {first}"
+    )
 
 
 def _embeds_constants(programs: list[Program]) -> bool:

@@ -12,12 +12,16 @@ _devices: list[Any] = []
 _announced = threading.Event()
 
 
+def fullest(devices: Any) -> Any:
+    return max(devices, key=lambda device: (device.memory_stats() or {}).get("bytes_in_use", 0))
+
+
 def reading(devices: Any) -> PoolReading | None:
     """Of the fullest device. None on the CPU, and for allocators that keep no statistics."""
-    found = [stats for device in devices if (stats := device.memory_stats())]
-    if not found:
+    if not devices or not (stats := fullest(devices).memory_stats()):
         return None
-    stats = max(found, key=lambda s: s["bytes_in_use"])
+    if "pool_bytes" not in stats:  # cuda_async's limit is only what it keeps, and no cap
+        stats = {**stats, "bytes_limit": -1}
     names = ("bytes_in_use", "peak_bytes_in_use", "pool_bytes", "bytes_limit")
     return PoolReading(*(stats[name] if stats.get(name, -1) >= 0 else None for name in names))
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..core.errors import BadInput
+from ..machine import versions
 from .jaxprs import size_of
 
 _jit = jax.jit  # the capture replaces the attribute
@@ -121,8 +122,13 @@ def _absent(target_config: str, count: int) -> Any:
             "jaxmem", "cuda", target_config=target_config, topology=f"1x1x{count}"
         ).devices
     except (RuntimeError, NotImplementedError) as error:
+        said = f"JAX said: {str(error).splitlines()[0]}"
+        if versions.has_cuda(versions.installed()):
+            raise BadInput(
+                f"The CUDA plugin of jax {jax.__version__} is installed, but its compiler did not"
+                f" start. `jaxmem doctor` shows clashing versions. {said}"
+            ) from None
         raise BadInput(
             "Planning for a card takes XLA's GPU compiler, which needs no GPU or driver. Install"
-            f" jaxmem's `cuda` extra, or: pip install 'jax[cuda12]=={jax.__version__}'."
-            f" JAX said: {str(error).splitlines()[0]}"
+            f" jaxmem's `cuda` extra, or: pip install 'jax[cuda12]=={jax.__version__}'. {said}"
         ) from None

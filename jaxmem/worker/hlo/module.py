@@ -117,8 +117,16 @@ class Instruction:
         return self.metadata.text(2)
 
     @property
+    def fusion_kind(self) -> str:
+        return self._message.text(11)
+
+    @property
     def is_elementwise_fusion(self) -> bool:
-        return self._message.text(11) == "kLoop"
+        return self.fusion_kind == "kLoop"
+
+    @property
+    def call_target(self) -> str:
+        return self._message.text(28)
 
     @property
     def backend_config(self) -> str:

@@ -1,0 +1,98 @@
+"""What present and absent cards share: a pool, whose budget follows the job's variables."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from ..core.budget import DeviceBudget, GpuTerms, Limit
+from ..core.errors import BadInput
+from ..core.sizes import GIB, format_size, parse_size
+from ..machine import allocator, versions
+from .base import Device
+
+# Allowances, whose sources are in `docs/machines.md`.
+CUDA_ON_HOST = int(1.5 * GIB)
+CUDA_CONTEXT = int(0.75 * GIB)
+
+
+@dataclass
+class Gpu(Device):
+    stated: Limit | None = None  # the pool, if --device-memory gives it
+    size_is_known: bool = True
+    # The allocator's variables and the version of JAX, as the job last reported them.
+    settings: dict[str, str] = field(default_factory=dict)
+    jax: tuple[int, ...] = ()
+
+    cuda_on_host = CUDA_ON_HOST
+
+    @property
+    def own(self) -> DeviceBudget:
+        assert self.budget.device is not None
+        return self.budget.device
+
+    @property
+    def terms(self) -> GpuTerms:
+        card, autotunes = self.own, allocator.autotunes(self.settings)
+        return GpuTerms(
+            card.card, self.cuda_on_host, CUDA_CONTEXT, card.rules, autotunes, self.is_here
+        )
+
+    def choose_pool(self, device_memory: str | None, leaves_room: bool) -> None:
+        """Set the fraction for --device-memory; or, if asked, to leave room outside the pool."""
+        card, self.jax = self.own, versions.number(versions.installed(), "jax")
+        usual, fraction = allocator.pool_limit(card.total, self.environ, self.jax), None
+        if device_memory:
+            self.stated = Limit(parse_size(device_memory, card.total), "set by --device-memory")
+            if self.stated.bytes > card.total:
+                raise BadInput(
+                    f"--device-memory {device_memory} is more than the {card.card}'s"
+                    f" {format_size(card.total)}. To plan for a larger card, name it with --device."
+                )
+            fraction = math.ceil(self.stated.bytes / card.total * 1e4) / 1e4
+        elif leaves_room:
+            room = (card.total if card.free is None else card.free) - 2 * CUDA_CONTEXT
+            most = math.floor(room / card.total * 100) / 100
+            fraction = max(0.01, min(round(usual.bytes / card.total, 4), most))
+        if fraction is not None:
+            self.set_variable(allocator.fraction_variable(self.environ), str(fraction))
+        self._follow(self.environ)
+
+    def set_variable(self, name: str, value: str) -> None:
+        self.environ[name] = self.needed[name] = value
+
+    def stop_autotuning(self) -> None:
+        flags = f"{self.environ.get('XLA_FLAGS', '')} {allocator.NO_AUTOTUNING}"
+        self.set_variable("XLA_FLAGS", flags.strip())
+
+    def adopt_settings(self, settings: dict[str, str], jax: tuple[int, ...]) -> None:
+        self.jax = jax or self.jax
+        name = allocator.fraction_variable(self.environ)
+        if settings.get(name) != self.environ.get(name):
+            self.needed.pop(name, None)  # the script's own counts, and two spellings lose the GPU
+        self._follow(settings)
+
+    def adopt_pool(self, limit: int | None) -> None:
+        """The job's allocator has the last word."""
+        card = self.own
+        differs = limit and abs(limit / card.pool.bytes - 1) >= 0.001
+        if limit and differs and (limit < card.pool.bytes or not self.stated):
+            self._set_pool(Limit(limit, "as the job's allocator reports it"))
+
+    def _follow(self, environ: dict[str, str]) -> None:
+        self.settings = {name: environ[name] for name in allocator.VARIABLES if name in environ}
+        pool = allocator.pool_limit(self.own.total, self.settings, self.jax)
+        if self.stated and (self.stated.bytes <= pool.bytes or not self.size_is_known):
+            pool = self.stated
+        self._set_pool(pool)
+
+    def _set_pool(self, pool: Limit) -> None:
+        card = replace(
+            self.own,
+            pool=pool,
+            preallocated=allocator.claimed_at_start(self.own.total, self.settings),
+            rules=allocator.pool_rules(pool.bytes, self.settings, self.jax),
+        )
+        self.budget = replace(self.budget, device=card)
+
+
+def whole_card(name: str, total: int, free: int | None, present: bool) -> DeviceBudget:
+    return DeviceBudget(name, total, Limit(total, "the whole card"), free, present)

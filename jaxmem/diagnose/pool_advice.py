@@ -1,0 +1,17 @@
+"""The cures for XLA's GPU pool. A plan and a run can each show their causes."""
+
+from ..core.budget import DeviceBudget
+from ..machine.allocator import ALLOCATOR, NO_AUTOTUNING, OLD_FRACTION, PREALLOCATE
+
+STOP_AUTOTUNING = (
+    f"Add {NO_AUTOTUNING} to XLA_FLAGS. Learning stays the same, and kernels may be slower."
+)
+
+
+def against_fragmentation(card: DeviceBudget) -> str:
+    if card.rules and card.rules.grows:
+        return (
+            f"Set {PREALLOCATE}=true, in the script if it sets it. With preallocation off, the pool"
+            " grows in separate regions that never merge. Learning stays the same."
+        )
+    return f"Raise {OLD_FRACTION}, or set {ALLOCATOR}=cuda_async. Learning stays the same."

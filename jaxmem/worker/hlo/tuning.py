@@ -1,0 +1,55 @@
+"""What XLA's GPU compiler does that a plan does not show: autotuning and rematerialisation."""
+
+from collections.abc import Iterator
+
+from ...core.sizes import MIB
+from .liveness import leaves
+from .module import Instruction, Module
+
+_GUARD = 16 * MIB  # a zone of 8 MiB on each side of a buffer, to catch a kernel that overruns it
+_LIBRARIES = ("__cublas", "__cudnn")
+_MOST_KEPT = 8
+
+
+def _operations(module: Module, number: int) -> Iterator[tuple[Instruction, list[Instruction]]]:
+    """Each operation that runs, with its operands."""
+    schedule = module.computation(number).schedule
+    by_id = {op.id: op for op in schedule}
+    for op in schedule:
+        yield op, [by_id[operand] for operand in dict.fromkeys(op.operands)]
+        if op.opcode in ("while", "conditional", "call", "async-start"):
+            for called in op.called:
+                yield from _operations(module, called)
+
+
+def _is_autotuned(op: Instruction, jax: tuple[int, ...]) -> bool:
+    if op.opcode == "custom-call":
+        return op.call_target.startswith(_LIBRARIES)
+    is_gemm = op.fusion_kind == "kCustom" and "gemm" in op.name
+    # From jax 0.8, reductions and transposes are tried with two emitters.
+    return is_gemm or (op.fusion_kind == "kInput" and jax >= (0, 8))
+
+
+def _buffers(op: Instruction, operands: list[Instruction], jax: tuple[int, ...]) -> list[int]:
+    """The autotuner makes its own inputs, and keeps a reference output beside each candidate's."""
+    inputs = [array.bytes for operand in operands for array in leaves(operand.shape)]
+    outputs = [array.bytes for array in leaves(op.shape)]
+    guard = _GUARD if jax >= (0, 12) else 0
+    buffers = [*(size + _GUARD for size in inputs), *outputs, *(size + guard for size in outputs)]
+    if op.call_target.startswith("__cudnn$conv"):
+        # cuDNN's candidates bring workspace of their own. The factor rests on one reading of a T4.
+        buffers.append(2 * max(*inputs, *outputs))
+    return buffers
+
+
+def autotuning(module: Module, jax: tuple[int, ...]) -> list[list[int]]:
+    """The buffers that the autotuner takes at once, for its largest operations, in their order."""
+    operations = _operations(module, module.entry)
+    found = [tuple(_buffers(*pair, jax)) for pair in operations if _is_autotuned(pair[0], jax)]
+    largest = sorted(set(found), key=sum)[-_MOST_KEPT:]
+    return [list(buffers) for buffers in dict.fromkeys(found) if buffers in largest]
+
+
+def is_rematerialised(module: Module) -> bool:
+    """Whether XLA computes values a second time, to bring the program under the pool's limit."""
+    return any(".remat" in op.name for op, _ in _operations(module, module.entry))
