@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-DEFAULT_TESTS := not slow and not cuda and not browser
+DEFAULT_TESTS := not slow and not cuda and not stand_in and not browser
 
-.PHONY: demo test lint test-slow test-stacks test-cuda test-browser examples validate-gpu \
+.PHONY: demo test lint test-slow test-stacks test-stand-in test-cuda test-browser examples \
+	stand-in wheels validate-gpu rehearse-gpu bench-published \
 	bench-accuracy bench-speed bench-watch bench-chunked bench-encoder
 
 demo: $(READY)
@@ -55,10 +56,51 @@ test-stacks: .venvs/oldest/.ready $(READY) .venvs/newest/.ready
 	for stack in $(^D); do $$stack/bin/pytest -q -m "jax and $(DEFAULT_TESTS)" || exit 1; done
 
 test-cuda: .venvs/cuda/.ready
-	.venvs/cuda/bin/pytest -q -m cuda
+	.venvs/cuda/bin/pytest -q -m "cuda or stand_in"
 
-validate-gpu: .venvs/cuda/.ready
-	.venvs/cuda/bin/python -m benchmarks.gpu_validation
+# XLA's CUDA plugin and ptxas. The stand-in answers for NVIDIA's large libraries.
+build/plugin/.ready: $(READY)
+	jax=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("jax"))'); \
+	$(BIN)/pip install -q --upgrade --no-deps --target $(@D) -c constraints.txt \
+		jax-cuda12-plugin==$$jax jax-cuda12-pjrt==$$jax nvidia-cuda-nvcc-cu12
+	touch $@
+
+test-stand-in: build/plugin/.ready
+	PYTHONPATH=$(CURDIR)/build/plugin $(BIN)/pytest -q -m "stand_in and not cuda"
+
+# To try a command on it: .venvs/cuda/bin/python tests/stand_in/build.py build/stand-in COMMAND...
+stand-in: .venvs/cuda/.ready
+	.venvs/cuda/bin/python tests/stand_in/build.py build/stand-in
+
+# For a GPU machine with no network: run this elsewhere, and copy build/wheels with the checkout.
+WHEELS_FOR ?= 3.12
+wheels:
+	$(PYTHON) -m pip download -q --no-deps --only-binary=:all: --python-version $(WHEELS_FOR) \
+		$(foreach glibc,2_28 2_27 2_17,--platform manylinux_$(glibc)_x86_64) \
+		--platform manylinux2014_x86_64 -d build/wheels -r benchmarks/offline.txt
+
+STEPS ?= context autotuning shortage brax
+RESULTS ?= reports/benchmarks
+validate-gpu:
+	[ ! -d build/wheels ] || [ -d build/site ] || \
+		$(PYTHON) -m pip install -q --no-index --no-deps --target build/site build/wheels/*.whl
+	status=0; for step in $(STEPS); do \
+		PYTHONPATH=$(CURDIR)/build/site $(ON) $(PYTHON) -m benchmarks.gpu_validation $$step \
+			--out $(RESULTS) || status=1; \
+	done; exit $$status
+
+rehearse-gpu:
+	$(PYTHON) tests/stand_in/build.py build/stand-in
+	$(MAKE) validate-gpu ON="$(PYTHON) tests/stand_in/build.py build/stand-in \
+		env STAND_IN_FILL=1 XLA_FLAGS=--xla_gpu_enable_command_buffer="
+
+.venvs/published/.ready: pyproject.toml
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -e . "jax[cuda12]==0.11.0"
+	touch $@
+
+bench-published: .venvs/published/.ready
+	.venvs/published/bin/python -m benchmarks.published
 
 examples: .venvs/cuda/.ready
 	.venvs/cuda/bin/python -m benchmarks.examples

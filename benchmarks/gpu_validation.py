@@ -1,7 +1,7 @@
-"""Hold jaxmem's GPU figures against a real card: `python -m benchmarks.gpu_validation`.
+"""Hold jaxmem against a real card: `python -m benchmarks.gpu_validation STEP [--out FOLDER]`.
 
-With `--rehearse` the same steps run on the CPU, host RAM standing in for the pool. That tests this
-script, and says nothing of a GPU.
+It needs no network, and no installation of jaxmem. Each step saves its own page as it goes, and the
+steps are listed with what only a card can tell first. Only `brax` needs more than JAX.
 """
 
 import argparse
@@ -9,30 +9,33 @@ import os
 import re
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from jaxmem import BadInput
+from jaxmem.core.sizes import GIB
+from jaxmem.devices.gpu import CUDA_CONTEXT, CUDA_ON_HOST
 from jaxmem.machine import nvml
+from jaxmem.machine.allocator import PREALLOCATE
 from jaxmem.machine.cards import catalogue, find_card
 
-from .harness import jaxmem, mib, table, write
+from .harness import RESULTS, ROOT, jaxmem, mib, table, write
 
-SIZES = {"frozen-conv": (256, 1024, 2048), "frozen-mlp": (4096, 16384, 32768)}
-POOL = "2GiB"
-ON_DEVICE, WITHOUT = 0.05, 0.10
-
-
-def short(most):
-    """Two epochs of two steps, with a batch that admits `most` envs."""
-    settings = {
-        "batch_size": most // 4,
-        "num_minibatches": 4,
-        "unroll_length": 2,
-        "num_timesteps": 8 * most,
-        "num_evals": 3,
-        "episode_length": 10,
-    }
-    return [f"--set={name}={value}" for name, value in settings.items()]
+PROGRAMS = "benchmarks.programs:job"
+ARRAYS = ["--", sys.executable, ROOT / "tests/jobs/on_a_card.py"]
+ONE_CARD = "--devices=1"
+# It is a small job, so that what it holds is the libraries'.
+LIBRARIES = """
+import json, sys, time, jax, jax.numpy as jnp
+work = {
+    "start": lambda: jnp.ones(4) + 1,
+    "cuBLAS": lambda: jnp.ones((256, 256)) @ jnp.ones((256, 256)),
+    "cuSolver": lambda: jnp.linalg.cholesky(jnp.eye(8)[None] * jnp.ones((64, 1, 1))),
+    "cuDNN": lambda: jax.lax.conv(jnp.ones((8, 8, 32, 32)), jnp.ones((8, 8, 3, 3)), (1, 1), "SAME"),
+}
+for name in sys.argv[1:]:
+    work[name]().block_until_ready()
+time.sleep(1.5)
+"""
 
 
 def nearest_card(gpu):
@@ -43,97 +46,113 @@ def nearest_card(gpu):
         return min(named or catalogue(), key=lambda card: abs(card.memory_bytes - gpu.total))
 
 
-def planned(point):
-    """The pool that is planned, less the allowance for workspace; host RAM on the CPU."""
-    terms = (point.pool or point.host).terms
-    return sum(size for name, size in terms.items() if not (point.pool and "allowance" in name))
+def attempt(measure, *words):
+    """One row. A failure is a result too, and must not cost the rest."""
+    try:
+        return measure(*words)
+    except Exception as error:
+        return [words[-1], f"FAILED: {' '.join(str(error).split())[-300:]}".replace("|", "/")]
 
 
-def plans(job, sizes, device):
-    words = [job, *short(max(sizes)), "--num-envs", ",".join(map(str, sizes)), *device]
-    return {p.settings["num_envs"]: planned(p) for p in jaxmem("estimate", *words).record.points}
+def context(gpu):
+    """What CUDA takes outside the pool, and of host RAM."""
+    others = gpu.total - gpu.free
+
+    def row(*used):
+        command = ["--", sys.executable, "-c", LIBRARIES, *used]
+        card, cpu = (
+            jaxmem("run", on, *command).record.runs[0] for on in (ONE_CARD, "--device=cpu")
+        )
+        assert (card.outcome, card.platform) == ("ok", "gpu"), card.detail
+        return [used[-1], mib(card.outside_peak - others), mib(card.host_peak - cpu.host_peak)]
+
+    yield ["after", "outside the pool, MiB", "host RAM beyond a CPU run, MiB"]
+    yield ["allowed for", mib(CUDA_CONTEXT), mib(CUDA_ON_HOST)]
+    names = ["start", "cuBLAS", "cuSolver", "cuDNN"]
+    for count in range(1, len(names) + 1):
+        yield attempt(row, *names[:count])
 
 
-def measure(job, size, sizes, here):
-    run = jaxmem("run", job, *short(max(sizes)), f"--set=num_envs={size}", *here).record.runs[0]
-    assert run.outcome == "ok", run.detail
-    return run.pool_peak or run.host_peak, run.outside_peak
+def autotuning(gpu):
+    """The pool's peak with XLA's autotuner at work, against the estimates."""
+
+    def row(program):
+        words = [PROGRAMS, f"--set=program={program}", "--device-memory=8GiB"]
+        run = jaxmem("run", *words, ONE_CARD).record.runs[0]
+        assert run.outcome == "ok", run.detail
+        return [program, mib(run.pool_peak), *estimates(gpu, words, run.pool_peak)]
+
+    yield ["program", "peak_bytes_in_use, MiB", "planned with no card", "planned on it"]
+    for program in ("convolution", "product", "transpose", "transformer"):
+        yield attempt(row, program)
 
 
-def under_a_small_pool(limit, most):
-    job = ["frozen-conv", *short(most), "--set=num_envs=512", *limit]
-    safe = jaxmem("probe", *job).json["safe"]
-    size = safe["settings"]["num_envs"]
-    outcomes = [
-        jaxmem("run", *job, f"--set=num_envs={n}").json["outcome"] for n in (size, 4 * size)
-    ]
-    return size, safe["verified"], *outcomes
+def estimates(gpu, words, peak):
+    for device in (f"--device={nearest_card(gpu).key}", ONE_CARD):
+        planned = jaxmem("estimate", *words, device).record.point.pool.bytes
+        yield f"{mib(planned)} ({planned / peak - 1:+.1%})"
+
+
+def shortage(_):
+    """In a pool of 2 GiB, the gate has to refuse what dies without it, and nothing else."""
+
+    def row(sizes):
+        command = [*ARRAYS, *sizes.split()]
+        limit = [ONE_CARD, f"--device-memory={2 * GIB}"]
+        free, guarded, checked = (
+            jaxmem(*words, *limit, *command).json
+            for words in (["run", "--no-stop"], ["run"], ["check"])
+        )
+        found = (free["outcome"], guarded["outcome"], checked["verdict"])
+        agrees = found in (("ok", "ok", "fits"), ("device-oom", "refused", "too-large"))
+        return [sizes, *found, "yes" if agrees else "FAILED"]
+
+    yield ["arrays, GiB", "`run --no-stop`", "`run`", "`check`", "they agree"]
+    for sizes in ("1.5", "1+ 1.5", f"{PREALLOCATE}=false 0.6 1.2", f"{PREALLOCATE}=false 1.2 0.6"):
+        yield attempt(row, sizes)
+
+
+def brax(gpu):
+    """Brax's PPO for two epochs, against the estimates."""
+
+    def row(envs, job):
+        settings = {"num_envs": envs, "batch_size": envs // 4, "num_minibatches": 4}
+        settings.update(unroll_length=2, num_timesteps=8 * envs, num_evals=3, episode_length=10)
+        words = [job, "--device-memory=8GiB", *(f"--set={k}={v}" for k, v in settings.items())]
+        run = jaxmem("run", *words, ONE_CARD).record.runs[0]
+        assert run.outcome == "ok", run.detail
+        return [f"{job}, {envs} envs", mib(run.pool_peak), *estimates(gpu, words, run.pool_peak)]
+
+    yield ["job", "peak_bytes_in_use, MiB", "planned with no card", "planned on it"]
+    yield attempt(row, 16384, "frozen-mlp")
+    yield attempt(row, 2048, "frozen-conv")
+
+
+STEPS = {step.__name__: step for step in (context, autotuning, shortage, brax)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rehearse", action="store_true")
-    rehearse, survey, started = parser.parse_args().rehearse, nvml.survey(), time.monotonic()
-    if not rehearse and not survey.gpus:
-        sys.exit(f"No GPU: {survey.problem}. --rehearse runs the same steps on the CPU.")
-    if rehearse:
-        sizes, workers = {"frozen-conv": (256,)}, 1
-        here = absent = ["--device=cpu"]
-        limit = [*here, f"--host-memory={POOL}"]
-    else:
-        # Each job has its own small pool, so that several share the card.
-        gpu = survey.gpus[0]
-        sizes, workers = SIZES, max(1, min(8, gpu.free // (6 * 2**30), os.cpu_count() // 2))
-        here = ["--devices=1", "--device-memory=4GiB"]
-        absent = [f"--device={nearest_card(gpu).key}", "--device-memory=4GiB"]
-        limit = ["--devices=1", f"--device-memory={POOL}"]
-    with ThreadPoolExecutor(workers) as pool:
-        small = pool.submit(under_a_small_pool, limit, 2048 if rehearse else 8192)
-        planned_by = {
-            job: [pool.submit(plans, job, s, on) for on in (absent, here)]
-            for job, s in sizes.items()
-        }
-        runs = {
-            (job, n): pool.submit(measure, job, n, s, here) for job, s in sizes.items() for n in s
-        }
-    rows, worst = [], [0.0, 0.0]
-    for (job, size), run in runs.items():
-        (peak, outside), row = run.result(), [f"{job}, {size} envs"]
-        for side, found in enumerate(planned_by[job]):
-            error = found.result()[size] / peak - 1
-            worst[side] = max(worst[side], abs(error))
-            row.append(f"{mib(found.result()[size])} ({error:+.1%})")
-        rows.append([*row, mib(peak), "unknown" if outside is None else mib(outside)])
-    size, verified, at_size, larger = small.result()
-    passed = (
-        worst[0] <= WITHOUT
-        and worst[1] <= ON_DEVICE
-        and verified
-        and (at_size, larger) == ("ok", "refused")
-    )
-    write(
-        "gpu-validation-rehearsal" if rehearse else "gpu-validation",
-        "GPU validation, rehearsed on the CPU" if rehearse else f"GPU validation on {gpu.name}",
-        f"python -m benchmarks.gpu_validation{' --rehearse' * rehearse}",
-        "No GPU was used. Both plans are the CPU's, and the peak is host RSS."
-        if rehearse
-        else f"Without a device, the plans are for `{absent[0]}`. The peak is `peak_bytes_in_use`. NVML's"
-        f" figure is the card's use less this job's pool, with {workers} jobs sharing the card.",
-        table(
-            [
-                "MiB",
-                "plan without a device",
-                "plan on the device",
-                "peak",
-                "NVML, outside the pool",
-            ],
-            rows,
-        ),
-        f"Worst error: {worst[0]:.1%} without a device (target {WITHOUT:.0%}), {worst[1]:.1%} on it (target"
-        f" {ON_DEVICE:.0%}). Under {POOL}, the probe chose {size} envs: that run was `{at_size}`, and one four"
-        f" times as large was `{larger}`. {'Passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s.",
-    )
-    sys.exit(not passed)
+    parser.add_argument("step", choices=STEPS)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    asked, survey, started = parser.parse_args(), nvml.survey(), time.monotonic()
+    gpus = nvml.visible(survey.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    if not gpus:
+        sys.exit(f"No GPU: {survey.problem}. `make rehearse-gpu` runs on the stand-in driver.")
+    real, step = "STAND_IN_MACHINE" not in os.environ, STEPS[asked.step]
+    where = gpus[0].name if real else "the stand-in driver, which is no GPU"
+    rows = []
+    for row in step(gpus[0]):
+        rows.append(row)
+        write(
+            f"gpu-{'validation' if real else 'rehearsal'}-{asked.step}",
+            f"GPU validation: {asked.step}, on {where}",
+            f"python -m benchmarks.gpu_validation {asked.step}",
+            f"{step.__doc__} It took {time.monotonic() - started:.0f} s.",
+            table(rows[0], rows[1:]),
+            folder=asked.out,
+        )
+    sys.exit("FAILED" in str(rows))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,8 @@ class Done:
 def scratch(folder=None, **environ):
     """Arguments for `subprocess` that keep a job's writes and cache in `folder`, or a new one."""
     with contextlib.nullcontext(folder) if folder else tempfile.TemporaryDirectory() as cwd:
-        own = {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(cwd)}
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        own = {"PYTHONPATH": path, "XDG_CACHE_HOME": str(cwd)}
         yield {"cwd": cwd, "env": {**os.environ, **own, **environ}}
 
 
@@ -86,10 +87,10 @@ def table(columns, rows):
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (columns, rule, *rows))
 
 
-def write(name, title, command, *parts):
-    RESULTS.mkdir(parents=True, exist_ok=True)
+def write(name, title, command, *parts, folder=RESULTS):
+    folder.mkdir(parents=True, exist_ok=True)
     text = "\n\n".join([f"# {title}", f"`{command}` on: {hardware()}.", *parts]) + "\n"
-    (RESULTS / f"{name}.md").write_text(text)
+    (folder / f"{name}.md").write_text(text)
     print(text)
 
 

@@ -1,9 +1,14 @@
 """Know before you train whether a JAX job fits in memory, and where the memory goes."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# A wheel has the scenarios inside this package. A checkout has them beside it.
+if not os.path.isdir(os.path.join(__path__[0], "scenarios")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 # Loaded on first use: the command line must start without JAX, and the hook without pydantic.
 _HOMES = {

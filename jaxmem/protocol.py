@@ -97,6 +97,11 @@ class AllocatorSettings(Message):
 
 
 @dataclass
+class WriteRefused(Message):
+    path: str
+
+
+@dataclass
 class BackendStarted(Message):
     platform: str
 

@@ -47,8 +47,8 @@ class Result:
 class Cli:
     """The installed command, in a folder of its own."""
 
-    def __init__(self, folder, launcher=()):
-        self.folder, self.launcher = folder, launcher
+    def __init__(self, folder, launcher=(), environ=None):
+        self.folder, self.launcher, self.environ = folder, launcher, environ or {}
 
     def __call__(self, *words, stdin=None, **environ):
         return self.result(self.start(*words, **environ), stdin)
@@ -63,7 +63,7 @@ class Cli:
         return subprocess.Popen(
             [*self.launcher, JAXMEM, *argv],
             cwd=self.folder,
-            env={**os.environ, **environ},
+            env={**os.environ, **self.environ, **environ},
             text=True,
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
         )

@@ -195,8 +195,10 @@ def test_a_size_that_makes_no_update_is_never_the_answer(in_trial):
     assert "makes no update" in shown(record)
 
 
-def test_if_no_allowed_size_makes_an_update_there_is_no_answer():
-    record = probed(FakeJob(is_script=True, in_trial=scans), 8000, Bounds(values=[600, 700]))
+@pytest.mark.parametrize("in_trial", [scans, loops])
+def test_if_no_allowed_size_makes_an_update_there_is_no_answer(in_trial):
+    record = probed(FakeJob(is_script=True, in_trial=in_trial), 8000, Bounds(values=[600, 700]))
+    assert {run.settings["num_envs"] for run in record.trials} <= {600, 700}
     assert (record.verdict, record.gaps[0].code, record.safe) == ("unknown", "no-work", None)
 
 

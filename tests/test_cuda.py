@@ -1,12 +1,23 @@
 """XLA's real GPU compiler, with no GPU."""
 
 import pytest
-from helpers import TOY
+from helpers import JOBS, TOY
 
 import jaxmem
 from jaxmem.core.sizes import GIB
 from jaxmem.machine import versions
 from jaxmem.machine.cards import catalogue
+
+REMATERIALISED = """
+import jax, jax.numpy as jnp, jaxmem
+def loss(weights, x):
+    for weight in weights:
+        x = jnp.sin(x @ weight)
+    return x.sum()
+def train(environment):
+    jax.jit(jax.grad(loss))([jnp.ones((512, 512))] * 12, jnp.ones((65536, 512)))
+job = jaxmem.Job(lambda: None, trainer=train)
+"""
 
 
 @pytest.mark.cuda
@@ -57,3 +68,49 @@ def test_without_the_extra_it_says_what_to_install(cli):
     result = cli("estimate frozen-mlp --device t4")
     assert result.status == 2
     assert "jax[cuda12]" in result.err
+
+
+@pytest.mark.cuda
+def test_a_scripts_own_settings_decide_for_an_absent_card(cli):
+    command = cli.script(f"""
+        import os, sys
+        os.environ.update(XLA_CLIENT_MEM_FRACTION="0.5", JAX_PLATFORMS="cuda")
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        sys.path.insert(0, "{JOBS}")
+        import toys
+        from brax.training.agents.ppo import train as ppo
+        ppo.train(toys.Toy(), **toys.SETTINGS)
+    """)
+    result = cli("check --json --device t4 --device-memory 10GiB", command)
+    card = result.opened.record.budget.device
+    assert (result.json["verdict"], card.pool.bytes, card.rules.grows) == (
+        "fits",
+        card.total // 2,
+        True,
+    )
+
+
+@pytest.mark.cuda
+def test_a_program_that_xla_rematerialises_is_known_as_one(cli):
+    (cli.folder / "job.py").write_text(REMATERIALISED)
+    roomy, tight = (
+        cli("estimate job.py:job --json --device t4 --device-memory", size).opened.record.point
+        for size in ("10GiB", "1GiB")
+    )
+    assert (roomy.largest.rematerialised, tight.largest.rematerialised) == (False, True)
+    assert tight.plan_bytes < roomy.plan_bytes
+
+
+def test_a_program_that_triton_cannot_compile_is_planned_without_it(monkeypatch):
+    from jaxmem.worker import planning
+
+    class Lowered:
+        def compile(self, options):
+            if options.get("xla_gpu_enable_triton_gemm", True):
+                raise RuntimeError("INTERNAL: Failed to get configs for: 3 out of 20 instructions")
+            return "executable"
+
+    notes = []
+    monkeypatch.setattr(planning, "send", notes.append)
+    assert planning._for_an_absent_card(Lowered()) == "executable"
+    assert "cuBLAS" in notes[0].text

@@ -37,7 +37,7 @@ def verdict(result):
 
 
 ENDLESS = {
-    "flat": loop(before="time.sleep(1)"),
+    "flat": loop(before="time.sleep(1); step = step.lower(w).compile()"),
     "list": loop(each="kept.append(seen)"),
     "snapshots": loop(each="kept += [np.ones(2**20)] if i % 200 == 0 else []"),
     "reserved": loop(before="buffer = np.zeros((2**28, 2), np.float32)", each="buffer[i] = 1"),
@@ -139,7 +139,7 @@ def test_a_probe_that_sees_no_program_has_no_answer(cli):
     assert (*verdict(result), result.json["safe"]) == (4, "unknown", ["no-programs"], None)
 
 
-TRAINS = "import os, signal, jax\njax.jit(lambda x: x + 1)(1)\n"
+TRAINS = "import os, signal, sys, jax\njax.jit(lambda x: x + 1)(1)\n"
 
 
 @pytest.mark.parametrize(
@@ -149,6 +149,8 @@ TRAINS = "import os, signal, jax\njax.jit(lambda x: x + 1)(1)\n"
         ("os.kill(os.getpid(), signal.SIGTERM)", "process-lost"),
         ("raise SystemExit(2)", "job-failed"),
         ("raise KeyError('late')", "job-failed"),
+        ("import threading; threading.Thread(target=bytes, args=[2**62]).start()", "job-failed"),
+        ("os.execv(sys.executable, ['python', '-c', 'import os; os.abort()'])", "process-lost"),
     ],
 )
 def test_a_pipeline_cannot_hide_how_the_trainer_ended(cli, ending, code):
@@ -186,6 +188,19 @@ def test_a_trainer_that_the_command_leaves_running_is_cut_short(cli):
     assert verdict(result) == (4, "unknown", ["cut-short"])
 
 
+@pytest.mark.parametrize(
+    ("command", "gaps"),
+    [
+        ("{python} train.py; {python} train.py &", ["cut-short"]),
+        ("({python} train.py && {python} -c 'import missing' && echo more) | cat", ["job-failed"]),
+        ("{python} -c 'import jax; exit(1)' || {python} train.py", []),
+    ],
+)
+def test_a_step_that_fails_or_has_just_begun_counts_unless_training_follows(cli, command, gaps):
+    cli.script(TRAINS)
+    assert list(cli("check --json -- sh -c", [command.format(python=PYTHON)]).gaps) == gaps
+
+
 def test_processes_side_by_side_need_room_for_both_peaks(cli):
     cli.script("""
         import os, sys, time, jax, numpy as np
@@ -217,9 +232,11 @@ def test_a_script_that_ends_with_its_trainer_needs_no_trial(cli):
 
 
 @pytest.mark.slow
-def test_two_trainers_side_by_side(cli):
+@pytest.mark.parametrize("delay", ["", "until [ -e done ]; do sleep 9; done; sleep 9;"])
+def test_two_trainers_side_by_side(cli, delay):
     cli.script(BRAX + "train()")
-    result = cli("check --json -- sh -c", [f"{PYTHON} train.py & {PYTHON} train.py; wait"])
+    both = f"({PYTHON} train.py; touch done) & {delay} {PYTHON} train.py; wait"
+    result = cli("check --json -- sh -c", [both])
     assert verdict(result) == (4, "unknown", ["side-by-side"])
 
 
@@ -239,6 +256,7 @@ def test_a_script_that_cannot_get_past_a_shortened_training(cli):
         ("if len('a'):\n    train()\nelse:\n    print()", True),
         ("train()\nprint()", False),
         ("print(train())", False),
+        ("def run(n):\n    return train(n)\nlist(map(run, [1]))", False),
         ("x = train()\nx = x + x", False),
         ("for seed in [1]:\n    train()", False),
         ("while True:\n    train()\n    import os\n    break", False),

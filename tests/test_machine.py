@@ -1,10 +1,14 @@
+import os
+
 import pytest
 
 from jaxmem import BadInput
-from jaxmem.core.sizes import GIB
-from jaxmem.machine import allocator, versions
+from jaxmem.core.sizes import GIB, MIB
+from jaxmem.machine import allocator, cgroups, versions
 from jaxmem.machine.cards import catalogue, find_card
 from jaxmem.machine.host import Host
+from jaxmem.supervise import tree
+from jaxmem.worker import memory
 
 V2 = "30 25 0:26 {root} /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
 V1 = "31 25 0:27 {root} /sys/fs/cgroup/memory rw shared:1 - cgroup cgroup rw,memory\n"
@@ -141,3 +145,28 @@ def test_version_clashes():
         "cuSolver"
         in versions.clashes({"jax": "0.6.1", "nvidia-cublas-cu12": "12.8.4.1"})[0].message
     )
+
+
+def test_slurms_grant_for_each_gpu(tmp_path):
+    granted = host(tmp_path, SLURM_MEM_PER_GPU="2048", SLURM_GPUS_ON_NODE="2").available()
+    assert granted.bytes == 4 * GIB
+
+
+def test_every_card_has_its_source():
+    assert all(card.source for card in catalogue())
+
+
+def test_gvisors_proc_gives_sound_readings(monkeypatch):
+    """Its status file has VmRSS and no other figure that is read, and it has no smaps_rollup."""
+
+    def only_rss(path):
+        return {name: n for name, n in cgroups.read_table(path).items() if name == "VmRSS"}
+
+    status = memory._status
+    monkeypatch.setattr(tree, "read_table", only_rss)
+    monkeypatch.setattr(memory, "_status", lambda name: status(name) if name == "VmRSS" else 0)
+    own = tree.Tree(os.getppid())
+    assert own.used() >= own.high_water >= 0.9 * memory.rss()
+    before = memory.rss()
+    assert len(b"x" * (200 * MIB + before % 2))
+    assert memory.take_peak() > before + 150 * MIB

@@ -113,7 +113,7 @@ def test_the_gate_keeps_three_accounts(event, card_free, short):
     program = Program("p", Plan(arguments=50 * GIB, outputs=2 * GIB, aliased=GIB, scratch=2 * GIB))
     pool = PoolReading(**event["pool"]) if "pool" in event else None
     ready = ProgramReady(program, "on_host" in event, code_bytes=event.get("code", 0), pool=pool)
-    asked = demands(ready, Reading(2 * GIB, 20 * GIB, card_free), 2 * GIB, budget(device=CARD))
+    asked = demands(ready, Reading(2 * GIB, 20 * GIB, card_free), 2 * GIB, CARD)
     assert [demand.where for demand in asked if not demand.fits] == short
 
 
@@ -123,7 +123,7 @@ def test_numpy_arguments_count_in_the_pools_estimate_and_at_the_gate():
     )
     assert fed.pool.bytes == plain.pool.bytes + GIB
     ready = ProgramReady(fed.largest, False, pool=PoolReading(in_use=0, limit=9 * GIB))
-    (demand,) = demands(ready, Reading(0, 0), 0, budget(device=CARD))
+    (demand,) = demands(ready, Reading(0, 0), 0, CARD)
     assert demand.needed == 3 * GIB
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import JOBS, PYTHON, Cli, wait_for
 
-from jaxmem.supervise.sandbox import Protection, Sandbox, find_protection, refused_write
+from jaxmem.supervise.sandbox import Protection, Sandbox, find_protection
 
 needs_overlay = pytest.mark.skipif(
     find_protection().method != "overlay", reason="this kernel allows no overlay"
@@ -98,6 +98,20 @@ def test_without_an_overlay_a_write_is_refused_and_is_not_the_jobs_error(project
         assert "cannot be fully protected" in result.err.splitlines()[0]
 
 
+def test_a_refusal_that_the_job_catches_is_a_gap_and_chmod_is_refused_too(project):
+    cli = lacking(project, "namespaces")
+    mode = (project / "results.csv").stat().st_mode
+    script = "import contextlib, os\nwith contextlib.suppress(OSError): os.chmod('results.csv', 0)"
+    assert "results.csv" in cli("check --json", cli.script(script)).gaps["write-refused"]["message"]
+    assert (project / "results.csv").stat().st_mode == mode
+
+
+@pytest.mark.parametrize("lacks", [(), ("namespaces",)])
+def test_a_file_that_cannot_be_executed_is_the_jobs_own_error(project, lacks):
+    result = lacking(project, *lacks)("check --json -- sh -c ./results.csv")
+    assert list(result.gaps) == ["job-failed"]
+
+
 @pytest.mark.parametrize("method", ["landlock", "read-only"])
 def test_the_kernel_refuses_any_programs_writes(project, method):
     sandbox = Sandbox(Protection(method, tempfile.gettempdir()), [], [])
@@ -146,4 +160,6 @@ def test_the_scratch_folder_goes_even_if_jaxmem_is_killed(cli, tmp_path):
 )
 def test_a_refused_write_is_told_from_the_jobs_own_error(tmp_path, monkeypatch, line, path):
     monkeypatch.chdir(tmp_path)
-    assert refused_write(f"Traceback:\n{line}\n") == path
+    method = "overlay" if "cross-device" in line else "landlock"
+    sandbox = Sandbox(Protection(method, str(tmp_path)), [], [])
+    assert sandbox.refused_write(f"Traceback:\n{line}\n") == path

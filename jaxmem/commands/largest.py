@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable
 
-from ..core.errors import CannotTell
+from ..core.errors import BadInput, CannotTell
 from ..record.model import Answer, Run
 from ..sizing.accounts import Use
 from ..sizing.evidence import Evidence
@@ -63,6 +63,7 @@ class _WorkCheck:
     def __init__(self, sizer: Sizer, axis: Axis) -> None:
         self._sizer, self._axis = sizer, axis
         self._runs: dict[int, Run] = {}
+        self._asked = False
 
     def is_missing(self, value: int, evidence: Evidence) -> bool:
         sizer, axis, run = self._sizer, self._axis, evidence.trial
@@ -70,12 +71,25 @@ class _WorkCheck:
         if not run or not evidence.tried or sizer.describe(axis.size(value)).trainer.module:
             return False
         if value not in self._runs:
-            self._runs[value], least = run, axis.values[0]
-            if run.empty_loops and least <= SMALL_SIZE and least not in self._runs:
-                with contextlib.suppress(CannotTell):  # to see whether the size emptied the loop
-                    self.is_missing(least, sizer.trial(axis.size(least)))
+            self._runs[value], small = run, min(axis.values[0], SMALL_SIZE)
+            all_are_large = axis.size(value).placeholder and axis.values[0] > SMALL_SIZE
+            if run.empty_loops or all_are_large:
+                self._add_reference(small)
             run.gaps += filter(None, [missing_work(value, self._runs, axis.name)])
         return any(gap.code == "no-work" for gap in run.gaps)
+
+    def _add_reference(self, value: int) -> None:
+        """A small size shows what work there is. It may be illegal, and is none of the record's."""
+        if value in self._runs or self._asked:
+            return
+        self._asked, record = True, self._sizer.session.record
+        count = len(record.runs)
+        with contextlib.suppress(CannotTell, BadInput):
+            evidence = self._sizer.measurer.trial(self._axis.size(value))
+            if evidence.trial and evidence.tried:
+                self._runs[value] = evidence.trial
+        for run in record.runs[count:] if value not in self._axis.values else []:
+            run.purpose = "plan"
 
 
 def answer(sizer: Sizer, axis: Axis, value: int) -> Answer:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..core.errors import BadInput, unknown
+from ..scenarios import SCENARIOS
 
 # Not `${name}`, which belongs to the shell.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
@@ -60,8 +61,6 @@ def command_target(argv: list[str]) -> Target:
 
 
 def parse_target(text: str) -> Target:
-    from ..scenarios import SCENARIOS  # not at the top: a child in another environment may lack it
-
     if text in SCENARIOS:
         return Target("module", text, f"jaxmem.scenarios.{SCENARIOS[text][0]}", "job")
     where, colon, name = text.rpartition(":")

@@ -23,6 +23,7 @@ class Card(BaseModel):
     gb_per_s: PositiveFloat
     ghz: PositiveFloat
     memory_bytes: int = Field(ge=2**28)
+    source: str | None = None  # of its figures
 
     @property
     def key(self) -> str:

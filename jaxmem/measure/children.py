@@ -156,6 +156,10 @@ class ChildMeasurer:
         else:
             rehearsal = self._first[self._planner_for] = answer.rehearsal
             rehearsal.others = watch.monitor.tree.used_beside(peer.pid)
+            before = (
+                watch.state.peak_before_trainer - rehearsal.others
+            )  # of processes that have ended
+            rehearsal.startup_peak = max(rehearsal.startup_peak, before)
         estimate = estimate_process(
             rehearsal, facts.settings(size), facts.env_args(size), self._device.terms
         )

@@ -4,10 +4,11 @@ from ..core.errors import CannotTell, NoEvidence
 from ..core.gap import Gap
 from ..core.outcome import OUT_OF_MEMORY
 from ..devices.base import Device
-from ..supervise.sandbox import refused_write
 from ..supervise.watch import Watch
+from .gaps import after_a_refused_write
 
 _THE_REST = "the rest of the job"
+_CANNOT_EXECUTE = 126
 
 
 def require_an_answer(watch: Watch, device: Device) -> None:
@@ -30,14 +31,16 @@ def _no_evidence(watch: Watch) -> NoEvidence:
         remedy = "Find what ended it: the record's log has its last output."
         gap = Gap("process-lost", "host", _THE_REST, remedy, site)
         return NoEvidence(f"The job gave no answer: {run.detail}", gap)
-    if watch.launch.sandbox and (path := refused_write(run.traceback or "")):
-        remedy = f"Add --allow-writes to let the job really write {path} and its other files."
+    sandbox = watch.launch.sandbox if run.status != _CANNOT_EXECUTE else None
+    if sandbox and (path := sandbox.refused_write(run.traceback or "")):
         return NoEvidence(
             f"jaxmem's sandbox refused a write to {path}. That is not the job's own error;"
             " --allow-writes turns the sandbox off.",
-            Gap("write-refused", "host", _THE_REST, remedy),
+            after_a_refused_write(path),
         )
     remedy = "Mend the error."
+    if sandbox and not sandbox.discards_writes:
+        remedy = "The sandbox has to refuse writes here. If that is the cause, add --allow-writes."
     if watch.state.returned:
         remedy = (
             "The trainer was shortened. If the error comes of that, and the rest needs no more"

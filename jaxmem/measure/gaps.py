@@ -1,6 +1,8 @@
 """What a run did not show."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..core.estimate import Estimate
 from ..core.gap import Account, Gap, unplanned
@@ -12,6 +14,7 @@ from ..supervise.watch import Watch
 
 _LET_IT_END = "Let it run to its end with --timeout, as in --timeout 2h"
 _OR_ASSUME = "if the rest needs no more, add --assume-steady"
+_JUST_STARTED = 2.0  # seconds; it may not have got as far as importing JAX
 _NOTABLE = 16 * MIB
 
 
@@ -19,11 +22,24 @@ def _accounts(device: Device) -> list[Account]:
     return ["host", "device"] if device.card else ["host"]
 
 
+def after_a_refused_write(path: str) -> Gap:
+    what = f"what the job does when it can write {path}, which the sandbox refused"
+    return Gap(
+        "write-refused", "host", what, "Add --allow-writes to let it change your real files."
+    )
+
+
 def gaps_of_plan(watch: Watch, estimate: Estimate, device: Device) -> Iterator[Gap]:
     """A planning child stops at the first call of a trainer."""
     if is_squeezed(estimate, device.budget):
         what = "whether CUDA has room beside the preallocated pool"
         yield unplanned("not-planned", "outside-pool", what)
+    if path := watch.state.refused_write:
+        yield after_a_refused_write(path)
+    if any(ended.status is None for ended in watch.abnormal_exits):
+        yield unplanned(
+            "process-lost", "host", "a process that was killed before the trainer began"
+        )
     if not watch.state.trainer_calls:
         return
     (pid, call), *others = watch.state.trainer_calls
@@ -43,15 +59,17 @@ def gaps_of_plan(watch: Watch, estimate: Estimate, device: Device) -> Iterator[G
 
 def gaps_of_trial(watch: Watch, device: Device, steady: bool) -> Iterator[Gap]:
     """`watch` has ended with no shortage. `steady` says that its memory was flat at the end."""
-    run, state = watch.run, watch.state
+    run, state, left = watch.run, watch.state, watch.process.left_running
+    if state.refused_write:  # it caught the error, and may have skipped work
+        yield after_a_refused_write(state.refused_write)
     if not run.gated:
         what = "any XLA program of the job's, so nothing is known of its plans"
         remedy = "The job has to use JAX, on Python 3.10 or later, started without -I, -E or -S."
         yield Gap("no-programs", _accounts(device)[-1], what, remedy)
     if not run.completed:
         yield from _cut_short(watch, device, steady)
-    elif state.training & {*watch.process.left_running}:
-        what = "the rest of a process that was still training when the command ended"
+    elif any(pid in state.with_jax or age < _JUST_STARTED for pid, age in left.items()):
+        what = "the rest of a process that the command left running"
         remedy = "Make the command wait for it."
         yield Gap("cut-short", "host", what, remedy, state.last_site)
     yield from _side_by_side(watch, device)
@@ -81,6 +99,9 @@ def _side_by_side(watch: Watch, device: Device) -> Iterator[Gap]:
     """Processes that train at the same time may reach their peaks together in another run."""
     state = watch.state
     lives = {pid: life for pid, life in watch.monitor.tree.lives.items() if pid in state.training}
+    if state.trainer_had_company and state.trainer_peer and state.trainer_peer.pid in lives:
+        pid = state.trainer_peer.pid  # at full length it outlasts what the others go on to start
+        lives[pid] = replace(lives[pid], last_seen=math.inf)
     groups = [
         {pid: it for pid, it in lives.items() if it.first_seen <= life.first_seen <= it.last_seen}
         for life in lives.values()

@@ -118,7 +118,7 @@ class Record:
 
     @property
     def failed_run(self) -> Run | None:
-        last = self.runs[-1] if self.runs else None
+        last = self.runs[-1] if self.runs and self.verdict != "fits" else None
         return last if last and last.outcome in ("error", "timeout", "killed") else None
 
 

@@ -18,8 +18,9 @@ def pool_peak(rehearsal: Rehearsal, rules: PoolRules | None, autotunes: bool) ->
     """The most that is in use at once."""
     peak = max(_phases(rehearsal, autotunes), key=lambda phase: phase.bytes)
     if rules and rules.grows:
-        replayed = _replay(replace(rules, limit=2**62), list(_steps(rehearsal, autotunes)))
-        peak.terms[SLACK] = max(0, (replayed or 0) - peak.bytes)
+        steps = list(_steps(rehearsal, autotunes))
+        replayed = _replay(rules, steps) or _replay(replace(rules, limit=2**62), steps)
+        peak.terms[SLACK] = max(0, (replayed or 0) - peak.bytes) // MIB * MIB
     return peak
 
 

@@ -1,6 +1,7 @@
 """Act on each message of a job's: note it in the state and the timeline, and answer it."""
 
-from dataclasses import asdict
+import time
+from dataclasses import asdict, replace
 
 from .. import protocol as said
 from ..core.program import Program
@@ -77,10 +78,14 @@ class Dispatcher:
             case said.Description():
                 state.description, state.trainer_peer = message, peer
                 state.training.add(peer.pid)
+                state.peak_before_trainer = run.host_peak
             case said.Rehearsed() | said.NotPlannable():
                 state.answers.append(message)
             case said.TrainerReturned():
                 state.returned, state.trainer_programs = message, list(run.programs)
+                state.trainer_had_company = bool(monitor.tree.beside(peer.pid))
+            case said.WriteRefused(path):
+                state.refused_write = state.refused_write or path
             case said.Failure():
                 state.failures[peer.pid] = message, monitor.elapsed
             case said.InputRejected(text):
@@ -89,6 +94,11 @@ class Dispatcher:
     @property
     def _is_planning(self) -> bool:
         return self._launch.task.mode == "plan" and self._state.description is not None
+
+    @property
+    def _claimed(self) -> int:
+        card = self._launch.budget.device
+        return allocator.claimed_at_start(card.total, self._state.settings or {}) if card else 0
 
     def _enter(self, phase: str) -> None:
         if phase != self._run.phase:
@@ -121,7 +131,7 @@ class Dispatcher:
     def _on_busy(self, busy: said.Busy, peer: Peer) -> None:
         state, calls = self._state, self._run.calls
         state.heap.append((self._monitor.elapsed, busy.heap))
-        state.untouched[peer.pid] = busy.untouched
+        state.untouched[peer.pid], state.program_at = busy.untouched, time.monotonic()
         state.calls_since_new += sum(busy.calls.values())
         for program, count in busy.calls.items():
             if program in calls or len(calls) < _PROGRAMS_KEPT:
@@ -129,6 +139,9 @@ class Dispatcher:
 
     def _on_pool(self, pool: said.PoolReading) -> None:
         self._state.pool = pool
+        # An allocator without regions holds what is in use, or what it claimed at the start.
+        held = max(pool.in_use or 0, self._claimed) if pool.reserved is None else pool.reserved
+        self._monitor.note_pool(held)
         if pool.peak is not None:
             self._run.pool_peak = max(self._run.pool_peak or 0, pool.peak)
 
@@ -141,7 +154,7 @@ class Dispatcher:
 
     def _on_program(self, ready: said.ProgramReady, peer: Peer) -> None:
         run, monitor, program = self._run, self._monitor, ready.program
-        self._last[peer] = program
+        self._last[peer], self._state.program_at = program, time.monotonic()
         self._note_if_new("run", program.name, program.site)
         if run.gated is None:
             run.gated = True
@@ -152,11 +165,7 @@ class Dispatcher:
         if ready.ordinals and not ready.on_host:
             monitor.use_cards(ready.visible_devices, ready.ordinals)
         reading = monitor.read()
-        jax, settings = versions.number(self._state.versions, "jax"), self._state.settings or {}
-        pool_rules = allocator.pool_rules(self._state.pool.limit or 0, settings, jax)
-        asked = demands(
-            ready, reading, monitor.watchdog.headroom(reading), self._launch.budget, pool_rules
-        )
+        asked = self._demands(ready, reading)
         may_refuse = ready.waits and self._launch.refuses
         short = next((demand for demand in asked if may_refuse and not demand.fits), None)
         if short and not ready.settled:
@@ -174,6 +183,15 @@ class Dispatcher:
             self._enter(f"running {program.name}")
         if ready.waits:
             peer.send(self._ruling(program, short, reading))
+
+    def _demands(self, ready: said.ProgramReady, reading: Reading) -> list[Demand]:
+        """The script may have set the allocator's variables since the budget was made."""
+        state, card = self._state, self._launch.budget.device
+        if card:
+            jax = versions.number(state.versions, "jax")
+            rules = allocator.pool_rules(state.pool.limit or 0, state.settings or {}, jax)
+            card = replace(card, rules=rules, preallocated=self._claimed)
+        return demands(ready, reading, self._monitor.watchdog.headroom(reading), card)
 
     def _note_promise(self, ready: said.ProgramReady, reading: Reading) -> None:
         run, state, program = self._run, self._state, ready.program

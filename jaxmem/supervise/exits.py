@@ -7,10 +7,12 @@ import contextlib
 import os
 import re
 import selectors
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..machine.cgroups import read
+from ..worker.exits import EXECS
 from .server import Peer, Server
 
 _ENDS = re.compile(rb"ends (-?\d+)\n")
@@ -22,6 +24,7 @@ class Exit:
     command: str
     status: int | None  # None if a signal ended it
     by_sigterm: bool
+    at: float  # by the monotonic clock
 
 
 class ExitServer(Server):
@@ -53,6 +56,8 @@ class ExitServer(Server):
 
     def on_close(self, peer: Peer) -> None:
         last, command = peer.received, self._commands.pop(peer.pid, "")
-        if last != b"\0":
+        if not last.endswith(EXECS) and (last := last.replace(EXECS, b"")) != b"\0":
             status = last[0] if len(last) == 1 else None
-            self._exits[peer.pid] = Exit(peer.pid, command or "python", status, len(last) > 1)
+            self._exits[peer.pid] = Exit(
+                peer.pid, command or "python", status, len(last) > 1, time.monotonic()
+            )

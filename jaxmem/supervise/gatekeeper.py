@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..core.budget import Budget, PoolRules
+from ..core.budget import DeviceBudget, PoolRules
 from ..core.program import Program
 from ..core.sizes import format_size
 from ..machine import bfc
@@ -38,27 +38,20 @@ class Demand:
 
 
 def demands(
-    ready: ProgramReady,
-    reading: Reading,
-    headroom: int,
-    budget: Budget,
-    rules: PoolRules | None = None,
+    ready: ProgramReady, reading: Reading, headroom: int, card: DeviceBudget | None
 ) -> list[Demand]:
     """What the program asks of each account whose state is known. No margin applies."""
-    added, card = ready.program.added, budget.device
+    added, rules = ready.program.added, card.rules if card else None
     if ready.on_host:
         return [Demand("host", "host RAM", ready.pending + added * ready.program.devices, headroom)]
     found, pool = [], ready.pool or PoolReading()
-    limits = [n for n in (pool.limit, card and card.pool.bytes) if n]
-    if limits and pool.in_use is not None:
-        # The script may have set its own fraction, so its allocator's word comes first.
-        stated = card is not None and "--device-memory" in card.pool.origin
-        limit = min(limits) if stated else limits[0]
-        found.append(Demand("device", "in XLA's pool", added, limit - pool.in_use))
+    stated = card.pool.bytes if card and "--device-memory" in card.pool.origin else None
+    if (limits := [limit for limit in (pool.limit, stated) if limit]) and pool.in_use is not None:
+        found.append(Demand("device", "in XLA's pool", added, min(limits) - pool.in_use))
     if rules and rules.limit and ready.regions is not None:
         found += filter(None, [_first_unserved(ready.regions, ready.requests, rules)])
     # The pool takes from the card what it does not hold yet; constants never come from it.
-    claimed = card.preallocated if card else 0
+    claimed = card.preallocated if card and ready.pool else 0
     growth = max(0, added - max(0, (pool.reserved or claimed) - (pool.in_use or 0)))
     if card and card.unified:
         unclaimed = claimed if pool.reserved == 0 and rules and not rules.grows else 0

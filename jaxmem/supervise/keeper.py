@@ -39,6 +39,17 @@ def _descendants() -> list[int]:
     return found[1:]
 
 
+def _age(pid: int) -> float:
+    """In seconds. A process that only serves Python's multiprocessing counts as old."""
+    with open(f"/proc/{pid}/cmdline", "rb") as words, open(f"/proc/{pid}/stat", "rb") as stat:
+        command, started = words.read(), int(stat.read().rpartition(b")")[2].split()[19])
+    if not command:
+        raise ProcessLookupError
+    if b"resource_tracker" in command or b"forkserver" in command:
+        return float("inf")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started / os.sysconf("SC_CLK_TCK")
+
+
 def _kill_all() -> None:
     with contextlib.suppress(ChildProcessError):
         while True:
@@ -109,8 +120,8 @@ def main() -> None:
     if not is_trial:
         return
     for pid in _descendants():
-        if _stat(pid)[0] != b"Z":
-            tell("left", pid)
+        with contextlib.suppress(OSError):
+            tell("left", pid, _age(pid))
     _kill_all()
     if sys.argv[4] and select.select([lifeline], [], [], 0)[0]:
         os.execvp("sh", ["sh", "-c", _REMOVE, "sh", *sys.argv[4].split(os.pathsep)])

@@ -32,6 +32,8 @@ class Monitor:
         self._gpus = launch.gpus
         self._cards: object = None
         self._card_free: int | None = None
+        self._free_at_report: int | None = None
+        self._outside: int | None = None
         self._read_card()
 
     @property
@@ -50,16 +52,18 @@ class Monitor:
         run.phase_peaks[self.activity] = max(run.phase_peaks.get(self.activity, 0), reading.used)
         return reading
 
+    def note_pool(self, held: int) -> None:
+        """The job's allocator holds this much of the card. The rest of its use is outside the pool."""
+        before, now, card = self._free_at_report, self._read_card(), self._launch.budget.device
+        self._free_at_report = now
+        # The pool can change between its reading and the card's, so the lower of two counts.
+        if card and before is not None and now is not None:
+            self._outside = max(0, card.total - max(before, now) - held)
+            self._run.outside_peak = max(self._run.outside_peak or 0, self._outside)
+
     def sample(self, pool: PoolReading) -> None:
-        outside = mappings = None
-        free, card = self._read_card(), self._launch.budget.device
-        # An allocator without regions holds what is in use, or what it claimed at the start.
-        held = pool.reserved
-        if held is None and card and self._run.platform not in (None, "cpu"):
-            held = max(pool.in_use or 0, card.preallocated)
-        if free is not None and held is not None and card:
-            outside = max(0, card.total - free - held)
-            self._run.outside_peak = max(self._run.outside_peak or 0, outside)
+        self._read_card()
+        outside, mappings = self._outside, None
         if self.elapsed >= self._mappings_at:
             mappings, self._mappings_at = self.tree.mappings(), self.elapsed + _MAPPINGS_SECONDS
         if self._highest:
@@ -90,7 +94,7 @@ class Monitor:
     def use_cards(self, visible_devices: str | None, ordinals: list[int]) -> None:
         """Read only the cards that the job runs on. It may have chosen them itself."""
         if self._launch.gpus and (visible_devices, ordinals) != self._cards:
-            self._cards = visible_devices, ordinals
+            self._cards, self._free_at_report = (visible_devices, ordinals), None
             visible = nvml.visible(nvml.survey().gpus, visible_devices)
             self._gpus = [gpu for ordinal, gpu in enumerate(visible) if ordinal in ordinals]
         self._read_card()

@@ -45,10 +45,11 @@ def conclude(run: Run, launch: Launch, state: JobState, ending: Ending) -> None:
 
 
 def _lost(state: JobState, ending: Ending) -> Exit | None:
-    """A process that did not do its part. A helper may fail, or be asked to stop."""
+    """A process that did not do its part. A helper may be asked to stop, or fail if training follows."""
     for ended in ending.exits:
-        matters = state.training if ended.by_sigterm else state.with_jax
-        if ended.pid in matters or (ended.status is None and not ended.by_sigterm):
+        was_killed = ended.status is None and not ended.by_sigterm
+        failed = ended.status and (ended.pid in state.with_jax or ended.pid in state.failures)
+        if ended.pid in state.training or was_killed or (failed and ended.at > state.program_at):
             return ended
     return None
 

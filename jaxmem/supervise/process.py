@@ -24,7 +24,7 @@ class Process:
         self.pid: int | None = None
         self.status: int | None = None  # negative for a signal
         self.high_water = 0
-        self.left_running: list[int] = []  # what the keeper found when the command had ended
+        self.left_running: dict[int, float] = {}  # when the command had ended; with their ages
         self.signalled_at: dict[int, float] = {}  # when the keeper last got each signal
         self._told = b""
         path = os.pathsep.join(filter(None, [_BOOT, environ.get("PYTHONPATH")]))
@@ -63,7 +63,7 @@ class Process:
             if kind == b"pid":
                 self.pid = int(words[0])
             elif kind == b"left":
-                self.left_running.append(int(words[0]))
+                self.left_running[int(words[0])] = float(words[1])
             elif kind == b"signal":
                 self.signalled_at[int(words[0])] = time.monotonic()
             else:

@@ -30,10 +30,11 @@ _DISK_RESERVE = 256 * MIB
 _MOST_NAMED = 300
 # What a write meets in a sandbox. An overlay cannot move a file to another, or copy up that of an
 # owner whom its user namespace does not know.
-_REFUSALS = re.compile(
-    "Read-only file system|Permission denied|Invalid cross-device link|Device or resource busy"
+_BY_AN_OVERLAY = re.compile(
+    "Read-only file system|Invalid cross-device link|Device or resource busy"
     "|Value too large for defined data type"
 )
+_BY_THE_OTHERS = re.compile("Read-only file system|Permission denied")
 _PATHS = re.compile(r"""'([^']+)'|"([^"]+)"|‘([^’]+)’|(\S*[/.]\w[^\s:\]]*)|(\S+): [A-Z]""")
 
 
@@ -77,7 +78,7 @@ def named_folders(argv: Iterable[str], environ: Mapping[str, str]) -> list[str]:
 
 
 def _nearest_folder(path: str) -> str:
-    path = os.path.realpath(path)
+    path = os.path.realpath(path.replace("\0", ""))
     while not os.path.isdir(path):
         path = os.path.dirname(path)
     return path
@@ -104,10 +105,11 @@ class Sandbox:
 
     @property
     def environ(self) -> dict[str, str]:
-        variables = {} if self.discards_writes else {"TMPDIR": self._temporary}
-        if self.method == "python":
-            variables[WRITABLE] = os.pathsep.join([self._temporary, *self._kept, "/dev", "/proc"])
-        return variables
+        if self.discards_writes:
+            return {}
+        # The hook reports a refusal that the job catches, and refuses chmod, which Landlock does not.
+        writable = os.pathsep.join([self._temporary, *self._kept, "/dev", "/proc"])
+        return {"TMPDIR": self._temporary, WRITABLE: writable}
 
     def command(self, argv: list[str]) -> list[str]:
         if self.method == "python":
@@ -119,6 +121,18 @@ class Sandbox:
             json.dumps({"method": self.method, "kept": self._kept, **folders}),
             *argv,
         ]
+
+    def refused_write(self, output: str) -> str | None:
+        """The path in the last error of `output` that the sandbox caused: outside, it is writable."""
+        refusal = _BY_AN_OVERLAY if self.discards_writes else _BY_THE_OTHERS
+        for line in reversed(output.splitlines() if refusal.search(output) else []):
+            matches = _PATHS.findall(line[:2000]) if refusal.search(line) else []
+            paths = sorted(("".join(groups) for groups in matches), key=lambda p: "/" not in p)
+            quoted = ["".join(groups[:3]) for groups in matches if any(groups[:3])]
+            for path in quoted[:1] or paths[:1]:
+                if os.access(path if os.path.exists(path) else _nearest_folder(path), os.W_OK):
+                    return path
+        return None
 
     def is_nearly_full(self) -> bool:
         with contextlib.suppress(OSError):
@@ -141,15 +155,3 @@ class Sandbox:
                     if not path.is_symlink():  # the kernel leaves folders that nobody may enter
                         path.chmod(0o700)
             shutil.rmtree(root, ignore_errors=True)
-
-
-def refused_write(output: str) -> str | None:
-    """The path in the last error of `output` that the sandbox caused: outside it, it is writable."""
-    for line in reversed(output.splitlines()):
-        matches = _PATHS.findall(line) if _REFUSALS.search(line) else []
-        paths = sorted(("".join(groups) for groups in matches), key=lambda p: "/" not in p)
-        quoted = ["".join(groups[:3]) for groups in matches if any(groups[:3])]
-        for path in quoted[:1] or paths[:1]:
-            if os.access(path if os.path.exists(path) else _nearest_folder(path), os.W_OK):
-                return path
-    return None

@@ -34,11 +34,15 @@ class JobState:
     answers: list[Rehearsed | NotPlannable] = field(default_factory=list)
     returned: TrainerReturned | None = None
     trainer_programs: list[Program] = field(default_factory=list)  # those up to its return
+    peak_before_trainer: int = 0
+    trainer_had_company: bool = False  # when it returned, something else was running
 
     # Its processes, by id.
     with_jax: set[int] = field(default_factory=set)
     training: set[int] = field(default_factory=set)  # have a trainer, or programs of their own
     failures: dict[int, tuple[Failure, float]] = field(default_factory=dict)  # with the time
+    program_at: float = 0.0  # when one last ran a program, by the monotonic clock
+    refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None
     refusal: Demand | None = None
     was_held_up: bool = False  # the gate made a program wait for others, and then let it run

@@ -74,6 +74,14 @@ class Tree:
             return 0
         return max(0, total - _size(read_table(Path(f"/proc/{pid}/status"))))
 
+    def beside(self, pid: int) -> set[int]:
+        """The members that are neither `pid`, nor above it, nor below it."""
+
+        def lineage(member: int | None) -> set[int]:
+            return {member, *lineage(_parent(member))} if member and member != self.root else set()
+
+        return {other for other in self.members.keys() - lineage(pid) if pid not in lineage(other)}
+
     def mappings(self) -> int:
         return max((read(Path(f"/proc/{pid}/maps")).count("\n") for pid in self.members), default=0)
 

@@ -11,6 +11,7 @@ from ..protocol import CHANNEL, Message
 from ..record.model import Run
 from ..record.recorder import Recorder
 from ..worker.exits import EXITS
+from ..worker.writes import is_the_jobs_own
 from .dispatch import Dispatcher
 from .exits import Exit, ExitServer
 from .launch import Launch
@@ -60,6 +61,11 @@ class Watch:
     def elapsed(self) -> float:
         return self.monitor.elapsed
 
+    @property
+    def abnormal_exits(self) -> list[Exit]:
+        before = self._exits_before_kill
+        return self._exits.abnormal() if before is None else before
+
     def until(self, done: Callable[[], object] = lambda: False) -> None:
         """Watch until `done()` or the job's end. The timeout runs from this call."""
         self._step_at = self.elapsed
@@ -95,9 +101,7 @@ class Watch:
             sandbox.remove()
 
     def _ending(self) -> Ending:
-        process, exits = self.process, self._exits_before_kill
-        if exits is None:
-            exits = self._exits.abnormal()
+        process, exits = self.process, self.abnormal_exits
         return Ending(
             process.pid,
             process.status,
@@ -164,5 +168,8 @@ class Watch:
         assert pipe is not None
         if chunk := os.read(pipe.fileno(), 1 << 16):
             self.recorder.output(chunk)
+            if self.launch.sandbox and not self.state.refused_write:
+                path = self.launch.sandbox.refused_write(chunk.decode(errors="replace"))
+                self.state.refused_write = path if path and is_the_jobs_own(path) else None
         else:
             self._selector.unregister(pipe)

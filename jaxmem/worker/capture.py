@@ -192,7 +192,7 @@ class _Recorder:
         copied = sum(map(size_of, from_numpy)) // call.traced.devices
         call.copied_arguments = max(call.copied_arguments, copied)
         call.typings.add(tuple(t.weak_type for t in types))
-        alive = _reachable(self._tracer, self._donated)
+        alive = _reachable(leaves, self._tracer, self._donated)
         resident = self._note_resident(call, alive)
         self.ledger.begin(call.name, call.site, alive)
         given_up = {id(x): x for index in donated for x in jax.tree.leaves(args[index])}
@@ -253,9 +253,9 @@ def _by_name(fn: Any, args: tuple[Any, ...]) -> dict[str, Any]:
     return dict(zip(names, args, strict=False))
 
 
-def _reachable(tracer: type, dead: dict[int, Any]) -> list[Any]:
+def _reachable(arguments: list[Any], tracer: type, dead: dict[int, Any]) -> list[Any]:
     """The placeholders that the trainer's frames still refer to: in a real run, live arrays."""
-    pending: list[tuple[Any, int]] = []
+    pending: list[tuple[Any, int]] = [(argument, 0) for argument in arguments]
     for frame in frames.stack():
         if frame.f_code is _Recorder.run.__code__:
             break

@@ -2,7 +2,7 @@
 
 Each process holds a socket of its own, and writes its exit status there as one byte. If the socket
 closes with nothing, the process was killed or crashed; with more, it got SIGTERM. Before it ends
-another process, it writes the line `ends PID`.
+another process, it writes the line `ends PID`; and before it becomes another program, `execs`.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 EXITS = "JAXMEM_EXITS"
+EXECS = b"execs\n"
 _HIGH_DESCRIPTOR = 900  # a job that closes it will not be given the same number for a file
 _ENDING = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
 
@@ -63,7 +64,7 @@ def report_exit(name: str) -> None:
         real(status)
 
     def execute(real: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        write(b"ends %d\n" % os.getpid())
+        write(EXECS)
         real(*args, **kwargs)
 
     def kill(real: Callable[[int, int], None], pid: int, number: int) -> None:

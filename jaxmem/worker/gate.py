@@ -1,6 +1,7 @@
 """Show each XLA program to the supervisor before it first runs.
 
-Private JAX names used here: `pxla.ExecuteReplicated` and `compiler.compile_or_get_cached`.
+Private JAX names used here: `pxla.ExecuteReplicated`, `pxla.MeshExecutable` and
+ `compiler.compile_or_get_cached`.
 """
 
 import atexit
@@ -60,6 +61,8 @@ def attach() -> None:
         if sizing:
             keep_whole_stacks()
             report_empty_loops()
+            # Or the calls of a program from `.lower().compile()` would not be counted.
+            pxla.MeshExecutable.create_cpp_call = lambda *_, **__: None
     except Exception as error:
         send(GateFailed(f"{type(error).__name__}: {error}"))
     if sizing:

@@ -50,18 +50,34 @@ def _on_trainer(name: str, module: ModuleType) -> None:
     scripts.intercept(name, module)
 
 
+def _report(error: BaseException) -> None:
+    with contextlib.suppress(Exception):  # the job's own traceback comes first
+        from . import failures
+
+        failures.report(error)
+
+
 def _report_uncaught() -> None:
     previous = sys.excepthook
 
     def report(kind: Any, error: BaseException, traceback: Any) -> None:
-        try:
-            from . import failures
-
-            failures.report(error)
-        finally:
-            previous(kind, error, traceback)
+        _report(error)
+        previous(kind, error, traceback)
 
     sys.excepthook = report
+
+
+def _report_in_threads() -> None:
+    """A thread that dies leaves its work undone, and the process's status does not show it."""
+    import threading
+
+    previous = threading.excepthook
+
+    def report(uncaught: Any) -> None:
+        _report(uncaught.exc_value)
+        previous(uncaught)
+
+    threading.excepthook = report
 
 
 def install() -> None:
@@ -71,7 +87,8 @@ def install() -> None:
     finder.actions["jax"] = partial(_on_jax, finder)
     sys.meta_path.insert(0, finder)
     _report_uncaught()
-    if name := os.environ.get(exits.EXITS):
+    if name := os.environ.get(exits.EXITS):  # only while a job is being sized
+        _report_in_threads()
         with contextlib.suppress(OSError, AttributeError):  # no supervisor, or no glibc
             exits.report_exit(name)
     if writable := os.environ.get(writes.WRITABLE):

@@ -11,6 +11,8 @@ from . import frames
 _IDLE = re.compile(
     "NOP|POP_TOP|EXTENDED_ARG|UNPACK_|BUILD_TUPLE|LOAD_(CONST|FAST)|STORE_(FAST|NAME|GLOBAL|DEREF)"
 )
+# These call a function again and again, with no loop that the bytecode would show.
+_LOOPS = {"map", "starmap", "filter", "reduce", "accumulate", "sorted", "sort", "min", "max"}
 
 
 def is_last_step() -> bool:
@@ -24,6 +26,8 @@ def is_last_step() -> bool:
 
 def _only_returns(frame: FrameType) -> bool:
     """Whether the frame does nothing but return, after the call that it is in."""
+    if _LOOPS.intersection(frame.f_code.co_names):
+        return False
     steps = list(dis.get_instructions(frame.f_code))
     current = [step for step in steps if step.offset <= frame.f_lasti][-1]
     rest = steps[steps.index(current) + 1 + (current.opname == "PRECALL") :]

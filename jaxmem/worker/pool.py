@@ -28,8 +28,8 @@ def reading(devices: Any) -> PoolReading | None:
 
 def report() -> None:
     with contextlib.suppress(Exception):
-        if current := reading(_devices):
-            send(current)
+        if _devices:
+            send(reading(_devices) or PoolReading())
 
 
 def watch() -> None:

@@ -1,9 +1,11 @@
-"""Refuse Python's own writes. It is the sandbox of last resort, where the kernel offers none."""
+"""Refuse Python's own writes, where the sandbox cannot discard them."""
 
 import errno
 import os
 import sys
 from typing import Any
+
+from ..core.paths import is_installed
 
 WRITABLE = "JAXMEM_WRITABLE"
 
@@ -14,6 +16,8 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "os.rmdir": [(0, 1)],
     "os.mkdir": [(0, 2)],
     "os.chmod": [(0, 2)],
+    "os.chown": [(0, 3)],
+    "os.utime": [(0, 3)],
     "os.truncate": [(0, None)],
     "os.rename": [(0, 2), (1, 3)],
     "os.link": [(1, 3)],
@@ -22,7 +26,18 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
+def is_the_jobs_own(path: str) -> bool:
+    """False for a cache, which a library can do without."""
+    real = os.path.realpath(path)
+    return not (
+        "__pycache__" in real or is_installed(real) or real.startswith(os.path.expanduser("~/."))
+    )
+
+
 def refuse_outside(folders: list[str]) -> None:
+    from ..protocol import WriteRefused
+    from .channel import send
+
     allowed = tuple(f"{folder}/" for folder in folders)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -35,6 +50,8 @@ def refuse_outside(folders: list[str]) -> None:
             real = os.path.realpath(os.path.join(base, os.fsdecode(path)))
             exists = event == "os.mkdir" and os.path.isdir(real)  # it will fail as it always does
             if not exists and not f"{real}/".startswith(allowed):
+                if is_the_jobs_own(real):
+                    send(WriteRefused(os.fsdecode(path)))
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fsdecode(path))
 
     sys.addaudithook(audit)

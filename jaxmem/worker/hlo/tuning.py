@@ -16,7 +16,7 @@ def _operations(module: Module, number: int) -> Iterator[tuple[Instruction, list
     schedule = module.computation(number).schedule
     by_id = {op.id: op for op in schedule}
     for op in schedule:
-        yield op, [by_id[operand] for operand in dict.fromkeys(op.operands)]
+        yield op, [by_id[operand] for operand in op.operands]
         if op.opcode in ("while", "conditional", "call", "async-start"):
             for called in op.called:
                 yield from _operations(module, called)
