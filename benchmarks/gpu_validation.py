@@ -23,6 +23,8 @@ from .harness import RESULTS, ROOT, jaxmem, mib, table, write
 PROGRAMS = "benchmarks.programs:job"
 ARRAYS = ["--", sys.executable, ROOT / "tests/jobs/on_a_card.py"]
 ONE_CARD = "--devices=1"
+ON_THE_STAND_IN = "STAND_IN_MACHINE" in os.environ
+NEED_CUDNN = ("cuDNN", "convolution", "frozen-conv")
 # It is a small job, so that what it holds is the libraries'.
 LIBRARIES = """
 import json, sys, time, jax, jax.numpy as jnp
@@ -48,6 +50,8 @@ def nearest_card(gpu):
 
 def attempt(measure, *words):
     """One row. A failure is a result too, and must not cost the rest."""
+    if ON_THE_STAND_IN and words[-1] in NEED_CUDNN:
+        return [words[-1], "not rehearsed: the stand-in has no cuDNN"]
     try:
         return measure(*words)
     except Exception as error:
@@ -139,7 +143,7 @@ def main():
     gpus = nvml.visible(survey.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
     if not gpus:
         sys.exit(f"No GPU: {survey.problem}. `make rehearse-gpu` runs on the stand-in driver.")
-    real, step = "STAND_IN_MACHINE" not in os.environ, STEPS[asked.step]
+    real, step = not ON_THE_STAND_IN, STEPS[asked.step]
     where = gpus[0].name if real else "the stand-in driver, which is no GPU"
     rows = []
     for row in step(gpus[0]):

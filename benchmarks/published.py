@@ -65,6 +65,9 @@ def main():
         f" {', '.join(misses) or 'none'}. The convolution's row is no independent check, since the"
         " allowance for cuDNN's workspace was set from it.",
         "## Whether it ran in a small pool",
+        "jaxmem counts every buffer that the autotuner asks for. XLA drops a candidate that finds no"
+        " room, and so can get by with less, as the product did. The order of its candidates varies"
+        " too: attention left a pool of 2,090 MiB in two of their runs, and 2,122 MiB in a third.",
         table(
             ["program", "limit, MiB", "on the T4", "pool needed, ours", "with no margin"], outcomes
         ),

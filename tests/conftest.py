@@ -2,7 +2,7 @@ import os
 import signal
 
 import pytest
-from helpers import Cli
+from helpers import CHEAP_CODE, Cli
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # before any test module starts JAX
@@ -23,6 +23,12 @@ def _own_folders(tmp_path_factory):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)
+
+
+@pytest.fixture
+def _cheap_code(monkeypatch):
+    """The same plans in less time. Not for a test of host RAM's accuracy: the heap differs."""
+    monkeypatch.setenv("XLA_FLAGS", CHEAP_CODE)
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 from jaxmem.core.budget import Budget, Limit
 from jaxmem.core.sizes import GIB
@@ -18,6 +19,8 @@ JOBS = TESTS / "jobs"
 TOY = f"{JOBS / 'toys.py'}:job"
 JAXMEM = str(Path(sys.executable).with_name("jaxmem"))
 PYTHON = sys.executable
+CHEAP_CODE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+cheap_code = pytest.mark.usefixtures("_cheap_code")
 
 
 @dataclass

@@ -5,7 +5,7 @@ import pickle
 import sys
 
 import pytest
-from helpers import JOBS, PYTHON, TOY, line_of, plain_peak
+from helpers import CHEAP_CODE, JOBS, PYTHON, TOY, cheap_code, line_of, plain_peak
 
 import jaxmem
 from jaxmem.core.sizes import GIB, MIB, TIB
@@ -26,7 +26,9 @@ def huge(shared_cli):
         "--env-arg state_kib=512 --env-arg weak=true --env-arg table_mib=80 --env-arg copy_row=true"
     )
     settings = "--set batch_size=524288 --set num_evals=3 --set num_resets_per_eval=2"
-    return shared_cli("estimate --json --num-envs 64,2097152", [TOY], env, settings)
+    return shared_cli(
+        "estimate --json --num-envs 64,2097152", [TOY], env, settings, XLA_FLAGS=CHEAP_CODE
+    )
 
 
 def test_a_terabyte_job_is_planned_in_the_memory_of_a_small_one(huge):
@@ -53,6 +55,7 @@ def test_state_findings_name_the_path_and_the_line(huge):
     assert ("captured-constant" in huge.findings) == huge.opened.record.point.embeds_constants
 
 
+@cheap_code
 def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
     words = (
         "check --json --env-arg state_kib=300 --env-arg table_mib=4 --set use_pmap_on_reset=false"
@@ -75,6 +78,7 @@ def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
     assert longer.cached == (number(installed(), "jax") < (0, 8))
 
 
+@cheap_code
 def test_a_rollout_is_not_cured_by_fewer_envs(cli):
     result = cli("probe --json --host-memory 2GiB --env-arg obs=32768", [TOY])
     assert (result.status, result.json["safe"], result.json["trials"]) == (3, None, [])
@@ -82,6 +86,7 @@ def test_a_rollout_is_not_cured_by_fewer_envs(cli):
     assert result.json["nearest"]["settings"]["batch_size"] < 1024
 
 
+@cheap_code
 def test_the_evaluator_as_the_peak_on_two_devices(cli):
     words = "--devices 2 --env-arg state_kib=512 --set num_envs=16 --set num_eval_envs=4096"
     result = cli("check --json --host-memory 2GiB", [TOY], words)
@@ -99,7 +104,7 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
     assert point["settings"]["num_timesteps"] == 10**8
     # The script went on to its end, and neither its own writes nor Orbax's are left.
     assert sorted(path.name for path in cli.folder.iterdir()) == ["reports"]
-    assert "writes to trained, " in result.json["notes"][-1]
+    assert "writes to trained, checkpoints/" in result.json["notes"][-1]
     # The plan that the gate saw in the real trainer is the plan that was made on shapes.
     run = result.opened.record.trials[0]
     seen, planned = (
@@ -113,6 +118,7 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
     assert -64 * MIB < point["host_peak_bytes"] - trial["host_peak_bytes"] < 128 * MIB
 
 
+@cheap_code
 def test_sac_with_max_replay_size_unset(cli):
     result = cli("estimate --json --host-memory 2GiB", SCRIPT, "sac")
     assert result.json["points"][0]["host_peak_bytes"] > 40 * GIB
@@ -127,6 +133,7 @@ def test_a_script_whose_env_has_one_size_is_asked_for_a_placeholder(cli):
     assert "{num_envs}" in result.err
 
 
+@cheap_code
 def test_run_trains_to_the_end_and_saves_the_policy(cli):
     result = cli("run --json --set num_timesteps=16000", [TOY])
     assert (result.status, result.json["outcome"], ours(result)) == (0, "ok", {})
@@ -142,6 +149,7 @@ def test_an_error_while_tracing_is_the_jobs_own(cli):
     assert "recurrent_trainer.py" in result.out
 
 
+@cheap_code
 def test_preflight_raises_for_a_job_that_is_too_large_and_leaves_jax_alone(monkeypatch):
     import jax
     from brax.training.agents.ppo import train as ppo
@@ -223,6 +231,7 @@ def test_a_job_that_cannot_be_planned_is_run_to_its_epoch_and_then_tried(cli):
     assert "generate_eval_unroll" in short.keys() - full.keys()
 
 
+@cheap_code
 def test_a_randomised_model_is_counted_and_not_built(cli):
     result = cli(
         "estimate --json --set batch_size=262144 --num-envs 1048576",

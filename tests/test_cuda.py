@@ -8,6 +8,14 @@ from jaxmem.core.sizes import GIB
 from jaxmem.machine import versions
 from jaxmem.machine.cards import catalogue
 
+ATTENTION = """
+import jax, jax.numpy as jnp, jaxmem
+def mix(scores, values, weight):
+    return jnp.einsum("bhts,bshd->bthd", scores, values).reshape(4096, 33, 384) @ weight
+def train(environment):
+    jax.jit(mix)(jnp.ones((4096, 8, 33, 33)), jnp.ones((4096, 33, 8, 48)), jnp.ones((384, 384)))
+job = jaxmem.Job(lambda: None, trainer=train)
+"""
 REMATERIALISED = """
 import jax, jax.numpy as jnp, jaxmem
 def loss(weights, x):
@@ -101,16 +109,9 @@ def test_a_program_that_xla_rematerialises_is_known_as_one(cli):
     assert tight.plan_bytes < roomy.plan_bytes
 
 
-def test_a_program_that_triton_cannot_compile_is_planned_without_it(monkeypatch):
-    from jaxmem.worker import planning
-
-    class Lowered:
-        def compile(self, options):
-            if options.get("xla_gpu_enable_triton_gemm", True):
-                raise RuntimeError("INTERNAL: Failed to get configs for: 3 out of 20 instructions")
-            return "executable"
-
-    notes = []
-    monkeypatch.setattr(planning, "send", notes.append)
-    assert planning._for_an_absent_card(Lowered()) == "executable"
-    assert "cuBLAS" in notes[0].text
+@pytest.mark.cuda
+def test_a_program_that_triton_cannot_compile_is_planned_without_it(cli):
+    (cli.folder / "job.py").write_text(ATTENTION)
+    result = cli("estimate job.py:job --json --device rtx4090")
+    assert result.status == 0
+    assert any("cuBLAS" in note for note in result.json["notes"])

@@ -1,7 +1,7 @@
 """Scripts whose first seconds do not show their memory, through the real command."""
 
 import pytest
-from helpers import JOBS, PYTHON
+from helpers import JOBS, PYTHON, cheap_code
 
 from jaxmem.core.sizes import MIB
 from jaxmem.worker.last_step import _only_returns
@@ -72,7 +72,7 @@ def test_a_buffer_that_is_reserved_needs_room(assumed):
 
 
 def test_a_script_that_is_cut_short_is_unknown(cli):
-    result = cli("check --json --timeout 7", cli.script(loop(after="jnp.ones(2**40)")))
+    result = cli("check --json --timeout 9", cli.script(loop(after="jnp.ones(2**40)")))
     assert verdict(result) == (4, "unknown", ["cut-short"])
     assert result.gaps["cut-short"]["source"] == "train.py:7"
     assert result.json["verified"] is False
@@ -219,6 +219,7 @@ def test_processes_side_by_side_need_room_for_both_peaks(cli):
     assert verdict(result) == (4, "unknown", ["side-by-side"])
 
 
+@cheap_code
 def test_a_second_call_of_a_trainer_is_seen(cli):
     script = BRAX + "train()\ntrain(num_envs=2**16, batch_size=2**14)"
     result = cli("check --json --assume-steady --host-memory 2GiB", cli.script(script))

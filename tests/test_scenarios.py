@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TESTS, line_of, plain_peak
+from helpers import TESTS, cheap_code, line_of, plain_peak
 from jaxmem.scenarios import frozen_conv, frozen_mlp, mocap, nets, shared_encoder
 from jaxmem.scenarios.cartpole import pose
 
@@ -82,6 +82,7 @@ def test_only_a_copied_clip_is_replicated_and_auto_reset_draws_a_new_one():
     np.testing.assert_allclose(seen["shared"], seen["callback"], atol=1e-6)
 
 
+@cheap_code
 def test_a_checkpoint_shrinks_whole_episode_gradients(cli):
     def plan(*words):
         result = cli("estimate recurrent-ppo --json --devices 2 --set episode_length=1000", *words)

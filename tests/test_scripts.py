@@ -4,7 +4,7 @@ import subprocess
 import venv
 
 import pytest
-from helpers import JOBS, PYTHON, line_of
+from helpers import JOBS, PYTHON, cheap_code, line_of
 
 from jaxmem.core.sizes import GIB
 
@@ -130,6 +130,7 @@ def test_recompilation(cli, times, found):
 
 
 @pytest.mark.parametrize(("mode", "found"), [("gradients", True), ("rollout", False)])
+@cheap_code
 def test_simulator_gradients(cli, mode, found):
     result = cli("check --json --host-memory 1GiB", loop(mode, 200_000))
     assert result.status == 3

@@ -118,6 +118,10 @@ def test_a_hole_in_a_preallocated_pool(card):
     assert "the largest piece is 7.00 GiB" in result.json["reason"]
 
 
+def printed(done):
+    return [json.loads(line) for line in done.stdout.splitlines() if b"Skipped" not in line]
+
+
 def random_steps(seed):
     chance, steps, held = random.Random(seed), [], []
     for number in range(40):
@@ -136,7 +140,7 @@ def test_the_model_of_the_pool_is_the_real_allocator(driver, preallocate, seed):
     steps, environ = random_steps(seed), {PREALLOCATE: preallocate, OLD_FRACTION: "0.3"}
     command = [PYTHON, JOBS / "real_pool.py", json.dumps(steps)]
     done = subprocess.run(command, env={**os.environ, **driver, **environ}, capture_output=True)
-    limit, *real = map(json.loads, done.stdout.splitlines())
+    limit, *real = printed(done)
     pool, modelled = bfc.Pool(allocator.pool_rules(limit, environ, JAX)), []
     for number, step in enumerate(steps):
         pool = bfc.free(pool, [-1 - step]) if step < 0 else bfc.allocate(pool, number, step)
@@ -204,7 +208,7 @@ def test_cuda_async_claims_and_reports_what_is_assumed(driver, preallocate):
     done = subprocess.run(command, env={**os.environ, **driver, **environ}, capture_output=True)
     claimed = [int(line.split()[1]) for line in done.stderr.splitlines() if b"CUDA's pool" in line]
     assert sum(claimed) == pytest.approx(allocator.claimed_at_start(TOTAL, environ), rel=0.001)
-    limit = int(done.stdout) or 0.8 * TOTAL
+    limit = printed(done)[0] or 0.8 * TOTAL
     assert limit == pytest.approx(allocator.compiler_limit(TOTAL, environ, JAX), rel=0.001)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Literal, Protocol
@@ -49,7 +50,7 @@ class Session:
         self.devices = [choose_device(options, name, kind) for name in names]
         self.device = self.devices[0]
         self.timelines: dict[str, Timeline] = {}
-        self._discarded: dict[str, None] = {}
+        self._discarded: set[str] = set()
         environ = self.device.environ
         self.record = Record(
             kind,
@@ -122,7 +123,7 @@ class Session:
 
     def end_run(self, versions: dict[str, str], discarded: list[str]) -> None:
         self.record.versions = versions or self.record.versions
-        self._discarded.update(dict.fromkeys(discarded))
+        self._discarded.update(discarded)
         self.save()
 
     def status(self, activity: str, detail: str) -> None:
@@ -141,7 +142,11 @@ class Session:
         if not self._discarded:
             return
         here = os.getcwd() + os.sep
-        paths = sorted(self._discarded, key=lambda path: (not path.startswith(here), len(path)))
+        # What lies in one of the working folder's subfolders goes by that folder's name.
+        paths = sorted(
+            {re.sub(f"^({re.escape(here)}[^/]+/).+", r"\1", path) for path in self._discarded},
+            key=lambda path: (not path.startswith(here), len(path), path),
+        )
         more = f" and {len(paths) - _FILES_NAMED:,} more" if len(paths) > _FILES_NAMED else ""
         named = ", ".join(map(shorten, paths[:_FILES_NAMED]))
         self.note(f"The sandbox discarded the job's writes to {named}{more}.")

@@ -34,7 +34,7 @@ def _buffers(op: Instruction, operands: list[Instruction], jax: tuple[int, ...])
     """The autotuner makes its own inputs, and keeps a reference output beside each candidate's."""
     inputs = [array.bytes for operand in operands for array in leaves(operand.shape)]
     outputs = [array.bytes for array in leaves(op.shape)]
-    guard = _GUARD if jax >= (0, 12) else 0
+    guard = _GUARD if jax > (0, 11, 0) else 0  # newer versions guard a candidate's outputs too
     buffers = [*(size + _GUARD for size in inputs), *outputs, *(size + guard for size in outputs)]
     if op.call_target.startswith("__cudnn$conv"):
         # cuDNN's candidates bring workspace of their own. The factor rests on one reading of a T4.
