@@ -213,12 +213,12 @@ def test_cuda_async_claims_and_reports_what_is_assumed(driver, preallocate):
 
 
 PRODUCT = "jax.jit(lambda a, b: a @ b)(jnp.ones((num_envs, 128)), jnp.ones((128, 4096)))"
+TRANSPOSE = "jax.jit(lambda a: jnp.sin(a).T)(jnp.ones((num_envs, 4096)))"
+SCATTER = "jax.jit(lambda a, i: a.at[i].add(1))(jnp.ones((num_envs, 4096)), jnp.arange(64))"
 
 
 @cuda
-@pytest.mark.parametrize(
-    "body", [PRODUCT, "jax.jit(lambda a: jnp.sin(a).T)(jnp.ones((num_envs, 4096)))"]
-)
+@pytest.mark.parametrize("body", [PRODUCT, TRANSPOSE, SCATTER])
 def test_the_autotuners_peak_is_planned(card, body):
     job = trainer(card, body, 65536)
     (point,) = card("estimate --json --device rtx4090", job, **AUTOTUNES).json["points"]

@@ -7,6 +7,7 @@ from .liveness import leaves
 from .module import Instruction, Module
 
 _GUARD = 16 * MIB  # a zone of 8 MiB on each side of a buffer, to catch a kernel that overruns it
+_SMALLEST_TRIAL = 144 * MIB  # what jax 0.12 takes to try a kernel, however small its outputs
 _LIBRARIES = ("__cublas", "__cudnn")
 _MOST_KEPT = 8
 
@@ -22,12 +23,14 @@ def _operations(module: Module, number: int) -> Iterator[tuple[Instruction, list
                 yield from _operations(module, called)
 
 
-def _is_autotuned(op: Instruction, jax: tuple[int, ...]) -> bool:
+def _is_autotuned(module: Module, op: Instruction, jax: tuple[int, ...]) -> bool:
     if op.opcode == "custom-call":
         return op.call_target.startswith(_LIBRARIES)
-    is_gemm = op.fusion_kind == "kCustom" and "gemm" in op.name
-    # From jax 0.8, reductions and transposes are tried with two emitters.
-    return is_gemm or (op.fusion_kind == "kInput" and jax >= (0, 8))
+    if op.fusion_kind != "kInput" or jax < (0, 8):
+        return op.fusion_kind == "kCustom" and "gemm" in op.name
+    # These are tried with two emitters. A scatter never is, which spares a replay buffer.
+    fused = {inner.opcode for inner in module.computation(op.called[0]).schedule}
+    return "scatter" not in fused and (jax >= (0, 12) or bool(fused & {"reduce", "transpose"}))
 
 
 def _buffers(op: Instruction, operands: list[Instruction], jax: tuple[int, ...]) -> list[int]:
@@ -35,7 +38,10 @@ def _buffers(op: Instruction, operands: list[Instruction], jax: tuple[int, ...])
     inputs = [array.bytes for operand in operands for array in leaves(operand.shape)]
     outputs = [array.bytes for array in leaves(op.shape)]
     guard = _GUARD if jax > (0, 11, 0) else 0  # newer versions guard a candidate's outputs too
-    buffers = [*(size + _GUARD for size in inputs), *outputs, *(size + guard for size in outputs)]
+    candidate = [size + guard for size in outputs]
+    if jax >= (0, 12):
+        candidate = max(candidate, [_SMALLEST_TRIAL], key=sum)
+    buffers = [*(size + _GUARD for size in inputs), *outputs, *candidate]
     if op.call_target.startswith("__cudnn$conv"):
         # cuDNN's candidates bring workspace of their own. The factor rests on one reading of a T4.
         buffers.append(2 * max(*inputs, *outputs))
@@ -45,7 +51,11 @@ def _buffers(op: Instruction, operands: list[Instruction], jax: tuple[int, ...])
 def autotuning(module: Module, jax: tuple[int, ...]) -> list[list[int]]:
     """The buffers that the autotuner takes at once, for its largest operations, in their order."""
     operations = _operations(module, module.entry)
-    found = [tuple(_buffers(*pair, jax)) for pair in operations if _is_autotuned(pair[0], jax)]
+    found = [
+        tuple(_buffers(op, operands, jax))
+        for op, operands in operations
+        if _is_autotuned(module, op, jax)
+    ]
     largest = sorted(set(found), key=sum)[-_MOST_KEPT:]
     return [list(buffers) for buffers in dict.fromkeys(found) if buffers in largest]
 
