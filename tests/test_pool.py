@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from jaxmem.core.budget import DeviceBudget, GpuTerms, Limit, PoolRules
 from jaxmem.core.plan import Plan
-from jaxmem.core.program import Program, ProgramCall, Rehearsal
+from jaxmem.core.program import FAILED_AUTOTUNING, Program, ProgramCall, Rehearsal
 from jaxmem.core.sizes import GIB, MIB
 from jaxmem.devices.choose import choose_device
 from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
@@ -124,6 +124,20 @@ def test_the_gate_looks_for_one_piece(regions, rules, request_gib, refused):
 def test_idle_regions_are_what_the_pools_growth_leaves():
     assert _idle([2 * MIB, 4 * GIB, 12 * GIB], [2 * MIB, 8 * GIB]) == [4 * GIB, 4 * GIB]
     assert _idle([GIB], [2 * GIB]) is None
+    assert _idle([12 * GIB, 10 * GIB], [8 * GIB, 4 * GIB]) is None
+
+
+@pytest.mark.parametrize(("gib", "verdict"), [(10, "fits"), (14, "too-large")])
+def test_from_jax_0_12_one_piece_is_at_most_what_the_pool_first_claims(gib, verdict):
+    assert judged(allocator.pool_rules(LIMIT, {}, (0, 12, 1)), gib)[0].verdict == verdict
+    assert (
+        judged(allocator.pool_rules(LIMIT, {FRACTION: "1"}, (0, 12, 1)), gib)[0].verdict == "fits"
+    )
+
+
+def test_autotuning_that_failed_during_planning_is_a_gap():
+    judgement = judged(WHOLE, 1, unseen=[FAILED_AUTOTUNING])[0]
+    assert (judgement.verdict, judgement.gaps[0].closed_by_trial) == ("unknown", True)
 
 
 def test_on_unified_memory_the_pool_counts_as_host_ram():
@@ -181,6 +195,7 @@ def test_an_absent_cards_budget_follows_the_script(monkeypatch):
     assert (FRACTION in device.environ, device.own.pool.bytes) == (False, int(0.6 * total))
     device.adopt_settings({FRACTION: "0.5", PREALLOCATE: "false"}, (0, 9, 2))
     assert (device.own.pool.bytes, device.own.rules.grows, device.needed) == (total // 2, True, {})
+    assert OLD_FRACTION not in device.environ
     assert f"device_memory_size: {int(total // 2 / 0.8)} " in device.target_config()
 
 

@@ -76,7 +76,7 @@ def test_a_growing_pool_is_refused_before_it_dies(card):
 
 
 def test_a_scripts_own_fraction_counts_and_is_never_set_beside_jaxmems(card):
-    result = card("probe --json --out r --values 2", arrays(f"{FRACTION}=0.25", "{n}"))
+    result = card("probe --json --out r --values 1,2", arrays(f"{FRACTION}=0.25", "{n}"))
     assert (result.status, result.json["safe"]["device_peak_bytes"]) == (0, 2 * GIB)
     assert result.json["budget"]["device_bytes"] == pytest.approx(TOTAL / 4, rel=0.001)
     assert jaxmem.load_config(card.folder / "r/safe.yaml").environ == {}
@@ -113,9 +113,39 @@ def test_a_hole_in_a_preallocated_pool(card):
         del first
         make(9).block_until_ready()
     """
-    result = card("run --json", card.script(script), **{OLD_FRACTION: "0.75"})
+    result = card("run --json", card.script(script), **{OLD_FRACTION: "0.74"})
     assert result.json["outcome"] == "refused"
     assert "the largest piece is 7.00 GiB" in result.json["reason"]
+
+
+@cuda
+@pytest.mark.parametrize(
+    ("fraction", "body"),
+    [
+        ("0.75", "jax.jit(lambda *a: (a[0] + 1, a[1] * 2, fill(7)), donate_argnums=(0, 1))(make(5), make(5))"),
+        ("0.06", "jax.jit(lambda a: (a, jnp.ones(2**20)), out_shardings=(on('pinned_host'), on('device')))(make(0.8))"),
+    ],
+    ids=["donated", "offloaded"],
+)  # fmt: skip
+def test_outputs_that_need_no_room_in_the_pool_are_not_refused(card, fraction, body):
+    script = f"""
+        import jax, jax.numpy as jnp
+        fill = lambda gib: jnp.arange(int(gib * 2**18), dtype="f4")[:, None] + jnp.arange(1024.0)
+        make = lambda gib: jax.jit(lambda: fill(gib))().block_until_ready()
+        on = lambda kind: jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind=kind)
+        jax.block_until_ready({body})
+    """
+    result = card("run --json", card.script(script), **{OLD_FRACTION: fraction})
+    assert result.json["outcome"] == "ok"
+
+
+@cuda
+@pytest.mark.parametrize(("kind", "platform"), [("platform", "cuda"), ("no-such", "cpu")])
+def test_a_run_that_finished_is_never_bad_input(card, kind, platform):
+    words = (f"{ALLOCATOR}={kind}", f"{OLD_FRACTION}=0.0", f"JAX_PLATFORMS={platform}", "0.01")
+    result = card("run --json", arrays(*words))
+    assert (result.status, result.json["outcome"]) == (0, "ok")
+    assert ("would fall back" in result.err) == (kind == "no-such")
 
 
 def printed(done):
@@ -246,6 +276,22 @@ def test_fragmentation_is_planned_for_an_absent_card(card, preallocate, verdict)
     assert result.json["verdict"] == verdict  # a trainer of its own always leaves a gap
     assert ("pool-fragmentation" in result.findings) == (verdict == "too-large")
     assert result.json["points"][0]["device_peak_bytes"] == 10 * GIB
+
+
+@cuda
+@pytest.mark.parametrize("device", ["", "--device rtx4090"])
+@pytest.mark.parametrize(
+    ("before", "body"),
+    [("make(4200)", "make(10240)"), ("", "make(4200); jnp.ones((10240, 2**18))")],
+    ids=["before the trainer", "eager"],
+)
+def test_every_large_array_counts_for_the_holes(card, device, before, body):
+    make = "make = lambda mib: jax.jit(lambda: jnp.arange(mib * 256.0)[:, None] + jnp.arange(1024.0))()"
+    (card.folder / "job.py").write_text(f"{TRAINER.format(body, 1)}{make}\n{before}")
+    environ = {PREALLOCATE: "false", allocator.RELEASE: "false"}
+    result = card("check --json", device, "job.py:job", **environ)
+    assert result.json["verdict"] == "too-large"
+    assert "pool-fragmentation" in result.findings
 
 
 @cuda

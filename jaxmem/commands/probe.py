@@ -96,7 +96,8 @@ def _stop_autotuning(sizer: Sizer) -> None:
     sizer.session.device.stop_autotuning()
     sizer.session.note(
         f"Autotuning needs more of the pool than training does, so the answer turns it off with"
-        f" XLA_FLAGS={NO_AUTOTUNING}. Kernels may be slower."
+        f" XLA_FLAGS={NO_AUTOTUNING}. Kernels may be slower. If your script sets XLA_FLAGS itself,"
+        " add the flag there."
     )
     sizer.start_again()
 

@@ -17,6 +17,7 @@ class PoolRules:
     grows: bool = False  # in regions that double; else it is one region
     releases: bool = False  # it hands idle regions back before it gives up
     keeps_end: bool = False  # it fills holes before it cuts, exactly, from its free end
+    first_share: float = 1.0  # of the limit, in the region that it claims at the start
 
 
 @dataclass(frozen=True)

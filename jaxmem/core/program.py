@@ -22,6 +22,7 @@ UNATTRIBUTED = "not attributed"
 # What `Program.unseen` may hold.
 HOST_CALLBACKS = "host callbacks"
 FOREIGN_CALLS = "Warp's or another library's own allocations"
+FAILED_AUTOTUNING = "what autotuning needs, since it failed during planning"
 
 
 @dataclass
@@ -119,3 +120,5 @@ class Rehearsal:
     embeds_constants: bool = True
     cached: bool = False
     calls: list[ProgramCall] = field(default_factory=list)
+    # What each program that ran before the trainer asked of the pool, which may have grown for it.
+    earlier: list[list[int]] = field(default_factory=list)

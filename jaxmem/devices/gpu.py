@@ -66,8 +66,9 @@ class Gpu(Device):
     def adopt_settings(self, settings: dict[str, str], jax: tuple[int, ...]) -> None:
         self.jax = jax or self.jax
         name = allocator.fraction_variable(self.environ)
-        if settings.get(name) != self.environ.get(name):
-            self.needed.pop(name, None)  # the script's own counts, and two spellings lose the GPU
+        if name in self.needed and settings.get(name) != self.needed[name]:
+            del self.needed[name]  # the script's own counts, and two spellings lose the GPU
+            self.environ.pop(name, None)
         self._follow(settings)
 
     def adopt_pool(self, limit: int | None) -> None:

@@ -65,7 +65,8 @@ def mistakes(environ: Environ, jax: Version) -> list[tuple[str, str]]:
     if environ.get(FRACTION) and environ.get(OLD_FRACTION):
         found.append((f"Both {FRACTION} and {OLD_FRACTION} are set.", f"Unset {OLD_FRACTION}."))
     name = fraction_variable(environ)
-    if environ.get(name) and _fraction(environ) is None:
+    unused = not _is_pooled(environ, jax) and re.fullmatch(r"0*\.?0+", environ.get(name, ""))
+    if environ.get(name) and _fraction(environ) is None and not unused:
         found.append((f"{name}={environ[name]} is not a fraction.", "Write it like 0.8."))
     kind = _kind(environ)
     if kind not in _SINCE or jax < _SINCE[kind]:
@@ -107,12 +108,8 @@ def pool_limit(total: int, environ: Environ, jax: Version) -> Limit:
         raise BadInput(f"{what} {fix}")
     if not _is_pooled(environ, jax) and _kind(environ) != "vmm":
         return Limit(total, f"the whole card, with the {_kind(environ)} allocator")
-    policy = re.search(
-        r"memory_fraction_policy=(\d*\.?\d+)(\+|-\d*\.?\d+)?", environ.get("XLA_FLAGS", "")
-    )
-    if policy and jax >= (0, 12):
-        cap = 1.0 if policy[2] == "+" else abs(float(policy[2] or policy[1]))
-        return Limit(int(total * min(cap, 1)), "set by --xla_gpu_memory_fraction_policy")
+    if policy := _policy(environ, jax):
+        return Limit(int(total * policy[1]), "set by --xla_gpu_memory_fraction_policy")
     fraction = _fraction(environ)
     if fraction is not None:
         origin = f"{fraction:.0%} of the card, set by {fraction_variable(environ)}"
@@ -120,6 +117,15 @@ def pool_limit(total: int, environ: Environ, jax: Version) -> Limit:
     if jax >= (0, 12) and preallocates(environ):
         return Limit(total, "the whole card, to which this JAX's pool grows")
     return Limit(int(total * DEFAULT_FRACTION), "75% of the card, JAX's default")
+
+
+def _policy(environ: Environ, jax: Version) -> tuple[float, float] | None:
+    """The shares of the card that a flag has the pool start with and stop at."""
+    pattern = r"memory_fraction_policy=(\d*\.?\d+)(\+|-\d*\.?\d+)?"
+    if not (jax >= (0, 12) and (found := re.search(pattern, environ.get("XLA_FLAGS", "")))):
+        return None
+    cap = 1.0 if found[2] == "+" else min(abs(float(found[2] or found[1])), 1)
+    return min(float(found[1]), cap), cap
 
 
 def _fraction(environ: Environ) -> float | None:
@@ -157,6 +163,8 @@ def pool_rules(limit: int, environ: Environ, jax: Version) -> PoolRules | None:
     if not _is_pooled(environ, jax):
         return None
     if preallocates(environ) and _kind(environ) != "platform":
-        return PoolRules(limit, keeps_end=jax >= (0, 11))
+        extends = jax >= (0, 12) and _fraction(environ) is None
+        start, cap = _policy(environ, jax) or (DEFAULT_FRACTION if extends else 1, 1)
+        return PoolRules(limit, keeps_end=jax >= (0, 11), first_share=start / cap if cap else 1)
     releases = jax >= (0, 12) and environ.get(RELEASE, "true").lower() not in ("false", "0")
     return PoolRules(limit, grows=True, releases=releases)

@@ -89,11 +89,15 @@ def _extended(pool: Pool, size: int) -> Pool:
     room, region = _unclaimed(pool), pool.next_region
     if size > room:
         return pool
+    if not (pool.rules.grows or pool.regions):
+        first = int(room * pool.rules.first_share) // _UNIT * _UNIT
+        pool = replace(pool, regions=((Chunk(first),),))
+        return pool if size <= first else _extended(pool, size)
     while region < size:
         region *= 2
     following = region if region > pool.next_region else 2 * region
-    taken = min(region, room) if pool.rules.grows else room
-    return replace(pool, regions=(*pool.regions, (Chunk(taken),)), next_region=following)
+    regions = (*pool.regions, (Chunk(min(region, room)),))
+    return replace(pool, regions=regions, next_region=following)
 
 
 def _place(pool: Pool, owner: Hashable, size: int) -> Pool | None:

@@ -76,7 +76,12 @@ class Launcher:
 
     def finish(self, watch: Watch) -> None:
         watch.close()
-        self.follow(watch)
+        try:
+            self.follow(watch)
+        except BadInput as error:
+            if watch.launch.is_sizing:
+                raise
+            self._log.warn(str(error))  # the training has happened all the same
         self._log.end_run(watch.state.versions, watch.discarded)
         if watch.state.bad_input:
             raise BadInput(watch.state.bad_input)

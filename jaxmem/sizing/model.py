@@ -7,7 +7,7 @@ from typing import Any
 from ..core.budget import GpuTerms, PoolRules
 from ..core.estimate import BASE, COPIED_ARGUMENTS, Estimate, Peak
 from ..core.gap import Account, Gap, unplanned
-from ..core.program import FOREIGN_CALLS, HOST_CALLBACKS, Program, Rehearsal
+from ..core.program import FAILED_AUTOTUNING, FOREIGN_CALLS, HOST_CALLBACKS, Program, Rehearsal
 from ..core.sizes import MIB
 from .pool import least_limit, pool_peak
 
@@ -63,6 +63,8 @@ def _gaps(programs: list[Program], on_gpu: bool) -> Iterator[Gap]:
     sites = {what: program.site for program in reversed(programs) for what in program.unseen}
     if HOST_CALLBACKS in sites:
         yield unplanned("callback", "host", HOST_CALLBACKS, sites[HOST_CALLBACKS])
+    if FAILED_AUTOTUNING in sites:
+        yield unplanned("not-planned", "device", FAILED_AUTOTUNING, sites[FAILED_AUTOTUNING])
     if FOREIGN_CALLS in sites:
         account: Account = "outside-pool" if on_gpu else "host"
         yield unplanned("foreign-call", account, FOREIGN_CALLS, sites[FOREIGN_CALLS])

@@ -60,7 +60,9 @@ def _phases(rehearsal: Rehearsal, autotunes: bool) -> Iterator[Peak]:
 
 def _steps(rehearsal: Rehearsal, autotunes: bool) -> Iterator[Step]:
     # Small arrays are left out, but for one that takes the first region as they would.
-    yield [("small", 1), ("held", rehearsal.held)], []
+    yield [("small", 1)], []
+    yield from map(_briefly, rehearsal.earlier)
+    yield [("held", rehearsal.held)], []
     by_size = sorted(rehearsal.programs, key=lambda program: program.plan.bytes)
     programs, compiled = {(p.name, p.site): p for p in by_size}, set()
     for call in rehearsal.calls:

@@ -52,7 +52,8 @@ def demands(
         found += filter(None, [_first_unserved(ready.regions, ready.requests, rules)])
     # The pool takes from the card what it does not hold yet; constants never come from it.
     claimed = card.preallocated if card and ready.pool else 0
-    growth = max(0, added - max(0, (pool.reserved or claimed) - (pool.in_use or 0)))
+    kept = pool.reserved or max(claimed, pool.peak or 0)  # cuda_async may keep what it freed
+    growth = max(0, added - max(0, kept - (pool.in_use or 0)))
     if card and card.unified:
         unclaimed = claimed if pool.reserved == 0 and rules and not rules.grows else 0
         found.append(Demand("host", "host RAM", growth + unclaimed + ready.code_bytes, headroom))
@@ -65,8 +66,8 @@ def _first_unserved(
     regions: list[list[int]], requests: list[int], rules: PoolRules
 ) -> Demand | None:
     chunks = [[bfc.Chunk(abs(size), "array" if size > 0 else None) for size in r] for r in regions]
-    if not rules.grows and sum(abs(size) for r in regions for size in r) < rules.limit:
-        return None  # it is not claimed yet, or may still be extended
+    if rules.first_share < 1:
+        return None  # its regions can merge, which the model does not follow
     # The next region is as large as the largest, or twice that. Only what fails both ways is refused.
     largest = max((sum(map(abs, region)) for region in regions), default=2**21)
     demand = None

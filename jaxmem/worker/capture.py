@@ -12,7 +12,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -61,10 +61,19 @@ class Call:
     typings: set[tuple[bool, ...]] = field(default_factory=set)
 
 
+class Eager(NamedTuple):
+    """What the trainer computes outside its own jits."""
+
+    equation: Any
+    resident: int
+    calls_before: int
+    new_inputs: list[int]  # the bytes of those that were made since the last of these calls
+
+
 @dataclass
 class Captured:
     calls: list[Call]
-    eager: list[tuple[Any, int]]  # each equation, and the bytes resident around it
+    eager: list[Eager]
     ledger: list[ProgramCall]
 
 
@@ -78,13 +87,14 @@ def capture(
     """`roles` must all be seen. `known` programs, by name, are not traced again."""
     recorder = _Recorder(adapter, roles, stage, known)
     outer = jax.make_jaxpr(lambda: recorder.run(train))()
-    eager, history = [], iter(recorder.left_behind)
-    resident = 0
+    eager, resident, calls, new = [], 0, 0, dict[int, int]()
     for equation in outer.eqns:
         if equation.primitive is _placeholders:
-            resident = next(history)
+            resident, calls, new = recorder.left_behind[calls], calls + 1, {}
         else:
-            eager.append((equation, resident))
+            inputs = [new[key] for key in dict.fromkeys(map(id, equation.invars)) if key in new]
+            eager.append(Eager(equation, resident, calls, inputs))
+            new.update((id(variable), size_of(variable.aval)) for variable in equation.outvars)
     return Captured(list(recorder.calls.values()), eager, recorder.ledger.calls)
 
 

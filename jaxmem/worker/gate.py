@@ -43,6 +43,7 @@ _SHARED_ALIGNMENT = 64  # on the CPU, XLA reads a NumPy array in place only if i
 _ANONYMOUS = re.compile(r"_?fun|<lambda>|_lambda_?|[<_]unnamed.*|wrapped|parallel computation")
 
 compilations: Counter[str] = Counter()  # by name, while a job is being sized
+requested: list[list[int]] = []  # of the pool, by each large program that has run
 
 
 def attach() -> None:
@@ -192,6 +193,9 @@ def _admit(executor: Any, args: Any) -> None:
     if ready.pool and ready.pool.reserved is not None:
         ready.regions = regions.layout(pool.fullest(devices))
         ready.requests = _requests(executor, used, program)
+        requested.append(ready.requests)
+    elif (task := channel().task) and task.card_is_absent:
+        requested.append(_requests(executor, used, program))
     ruling = channel().ask(ready)
     if ruling == Ruling("settle"):
         waited = _wait_for(jax.live_arrays())
@@ -206,18 +210,27 @@ def _admit(executor: Any, args: Any) -> None:
 
 def _requests(executor: Any, args: list[Any], program: Program) -> list[int]:
     """What a call asks of the pool: copies of NumPy arguments, outputs by size, and its scratch."""
-    handler, aliased, outputs = executor.out_handler, program.plan.aliased, []
-    for aval, sharding in zip(handler.out_avals, handler.out_shardings or (), strict=False):
-        with contextlib.suppress(Exception):  # a token, or a pmap's own kind of sharding
-            outputs.append(math.prod(sharding.shard_shape(aval.shape)) * aval.dtype.itemsize)
-    fresh = []
+    handler, aliased, fresh = executor.out_handler, program.plan.aliased, []
+    outputs = map(_shard_bytes, handler.out_avals, handler.out_shardings or ())
+    twins = Counter(_shard_bytes(arg, getattr(arg, "sharding", None)) for arg in args)
     for size in sorted(outputs, reverse=True):
-        if size <= aliased:  # it may take a donated argument's place
+        if twins[size] > 0 and size <= aliased:  # it may take a donated argument's place
+            twins[size] -= 1
             aliased -= size
         else:
             fresh.append(size)
+    if aliased >= _WORTH_ASKING:  # the guess was wrong, so keep what cannot be in such a place
+        fresh = [size for size in fresh if size not in twins]
     copies = [numpy_copies([arg], on_host=False) // program.devices for arg in args]
     return [size for size in (*copies, *fresh, program.plan.scratch) if size]
+
+
+def _shard_bytes(array: Any, sharding: Any) -> int:
+    """On one device; nothing for an array that is kept on the host."""
+    with contextlib.suppress(Exception):  # a token, or a pmap's own kind of sharding
+        if sharding.memory_kind != "pinned_host":
+            return int(math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize)
+    return 0
 
 
 def numpy_copies(args: list[Any], on_host: bool) -> int:

@@ -1,9 +1,10 @@
 """The order in which a traced trainer makes and drops its large arrays."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
-from ..core.program import ProgramCall
+from ..core.program import Program, ProgramCall
 from ..core.sizes import KIB
 from .jaxprs import size_of
 
@@ -41,3 +42,20 @@ class Ledger:
                 self._held[id(array)] = (number := next(self._numbers)), array
                 made.append([number, size])
         return made
+
+
+def with_operations(
+    calls: list[ProgramCall], operations: list[tuple[int, Program, list[int]]]
+) -> list[ProgramCall]:
+    """With each eager operation after so many calls. Its arrays are held until the next step;
+    those that the trainer keeps are then made again."""
+    merged, last = [], list[int]()
+    for position in range(len(calls) + 1):
+        for _, program, sizes in (it for it in operations if it[0] == position):
+            arrays = [[-n, size] for n, size in enumerate(sizes, 1)]
+            merged.append(ProgramCall(program.name, program.site, last, [], arrays))
+            last = [number for number, _ in arrays]
+        for call in calls[position : position + 1]:
+            merged.append(replace(call, freed=[*last, *call.freed]))
+            last = []
+    return merged

@@ -11,13 +11,13 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from ..core.plan import Plan
-from ..core.program import ENV_STATE, Program, Rehearsal
+from ..core.program import ENV_STATE, FAILED_AUTOTUNING, Program, ProgramCall, Rehearsal
 from ..core.sizes import KIB, MIB
 from ..protocol import Note, NotPlannable, PhaseEntered, PlanRequest, Rehearsed, Task
 from . import failures, gate, memory, pool
 from .building import BuiltJob
 from .cache import Cache
-from .capture import Call, Unplannable, capture
+from .capture import Call, Captured, Unplannable, capture
 from .channel import channel, send
 from .executables import attribute_executable, note_gpu_passes, plan_of
 from .jaxprs import (
@@ -30,6 +30,7 @@ from .jaxprs import (
     size_of,
     source_of,
 )
+from .ledger import with_operations
 from .staging import Stage, Traced
 
 # The same plan in half the time, but another heap: never for the rehearsal that gives the base.
@@ -79,6 +80,7 @@ class Planner:
         self.target_config, self.pool_limit = first.target_config, first.pool_limit
         self.stage = Stage(built.devices(), self.target_config)
         self.held = sum(map(size_of, jax.live_arrays()))
+        self.earlier = list(gate.requested)
         pool.watch()
         self.for_heap = True
         self._evaluators: dict[str, dict[str, tuple[Traced, Program]]] = {}
@@ -108,7 +110,7 @@ class Planner:
         fresh = [call for call in captured.calls if call.name not in known]
         steps = [self._step(call, call.name in twice or len(call.typings) > 1) for call in fresh]
         traces = {call.name: call.traced for call in fresh}
-        steps[1:1], small = self._eager_steps(captured.eager)
+        steps[1:1], small, calls = self._eager_steps(captured)
         if not steps:
             raise Unplannable("the trainer ran no program before it first read a result")
         rehearsal = Rehearsal(
@@ -117,7 +119,8 @@ class Planner:
             startup_peak=memory.take_peak(),
             start=memory.rss(),
             held=self.held,
-            calls=captured.ledger,
+            calls=calls,
+            earlier=self.earlier,
             embeds_constants=_embeds_constants([step.program for step in steps]),
         )
         repeats = [step.repeated for step in steps]
@@ -128,7 +131,8 @@ class Planner:
         cache = Cache(task.cache, [step.lowered for step in steps], facts)
         if not cache.restore(rehearsal):
             self._compile(steps, small, rehearsal)
-            cache.store(rehearsal)
+            if not any(FAILED_AUTOTUNING in program.unseen for program in rehearsal.programs):
+                cache.store(rehearsal)
         for program in rehearsal.programs:
             if program.role == "evaluation":
                 evaluator[program.name] = traces[program.name], program
@@ -167,14 +171,14 @@ class Planner:
         program.copied_constants = min(contents.numpy_bytes, program.passed_constants)
         return Step(program, lowered, repeated, lowering_heap)
 
-    def _eager_steps(self, equations: list[tuple[Any, int]]) -> tuple[list[Step], list[Any]]:
+    def _eager_steps(self, captured: Captured) -> tuple[list[Step], list[Any], list[ProgramCall]]:
         """What the trainer computes outside its own jits: JAX compiles each such operation.
 
         The large ones are programs. The small ones count only for the heap that they leave.
         """
         steps: dict[str, Step] = {}
-        small = {}
-        for equation, resident in equations:
+        small, operations = {}, []
+        for equation, resident, calls_before, new_inputs in captured.eager:
             inputs = [variable.aval for variable in equation.invars]
             size = sum(size_of(v.aval) for v in (*equation.invars, *equation.outvars))
             name = str(equation.params.get("name", equation.primitive.name))
@@ -193,8 +197,11 @@ class Planner:
             program = steps[key].program
             resident = max(resident, sum(map(size_of, inputs)), program.resident)
             program.resident = program.resident_per_device = resident
+            outputs = [size_of(variable.aval) for variable in equation.outvars]
+            operations.append((calls_before, program, [*new_inputs, *outputs]))
         leaves_heap = self.for_heap and self.stage.platform == "cpu"
-        return list(steps.values()), list(small.values()) if leaves_heap else []
+        calls = with_operations(captured.ledger, operations)
+        return list(steps.values()), list(small.values()) if leaves_heap else [], calls
 
     def _lower_alone(self, equation: Any) -> Any:
         inputs = [self.stage.on_first(variable.aval) for variable in equation.invars]
@@ -207,7 +214,7 @@ class Planner:
             program = step.program
             send(PhaseEntered(f"compiling {program.name}"))
             before = memory.heap_in_use()
-            kept.append(self._executable(step.lowered))
+            kept.append(self._executable(step.lowered, program))
             program.compile_peak = memory.take_peak()
             if step.repeated:
                 program.repeat_keeps = max(0, memory.heap_in_use() - before + step.lowering_heap)
@@ -229,7 +236,7 @@ class Planner:
             step.lowered = None
         gc.collect()
 
-    def _executable(self, lowered: Any) -> Any:
+    def _executable(self, lowered: Any, program: Program) -> Any:
         if self.stage.platform == "cpu":
             return lowered.compile(None if self.for_heap else CHEAP_CODE)
         if self.target_config:
@@ -241,6 +248,7 @@ class Planner:
                 # Autotuning runs kernels at full size, which a job that is too large cannot.
                 if not failures.exhausted(error) and "utotun" not in str(error):
                     raise
+                program.unseen.append(FAILED_AUTOTUNING)
         return lowered.compile(_NO_AUTOTUNING)
 
 

@@ -78,11 +78,10 @@ def _occupied(device: Any) -> list[list[int]]:
 
 def _idle(growth: list[int], occupied: list[int]) -> list[int] | None:
     """The regions that hold no array. One step of growth may have been several regions."""
-    steps = sorted(growth)
+    steps, rounding = list(growth), 2 << 20  # the driver may round a region up
     for size in sorted(occupied, reverse=True):
-        # The driver may round a region up.
-        step = next((step for step in steps if step >= size - (2 << 20) + _UNIT), None)
-        if step is None:
-            return None
-        steps = sorted([*steps[: steps.index(step)], step - size, *steps[steps.index(step) + 1 :]])
-    return [step for step in steps if step > 0]
+        holders = {step for step in steps if step > size - rounding}
+        if not holders or (len(holders) > 1 and min(holders) > size):
+            return None  # a wrong guess would split a region that is whole
+        steps[steps.index(min(holders))] -= size
+    return sorted(step for step in steps if step > 0)
