@@ -111,7 +111,7 @@ def test_a_wait_at_the_gate_does_not_hide_a_peak(cli):
         def slow(x):
             big = jax.lax.fori_loop(0, 16, lambda i, b: jnp.sin(b) + i, jnp.full(100 * 2**20, x))
             return big[x.astype(int)]
-        second = jax.jit(lambda x: jnp.full(100 * 2**20, x)).lower(jnp.float32(0)).compile()
+        second = jax.jit(lambda x: jax.lax.cond(x < 0, slow, abs, x)).lower(jnp.float32(0)).compile()
         x = jax.jit(slow)(jnp.float32(1))
         time.sleep(1)
         y = second(x)
@@ -149,7 +149,7 @@ TRAINS = "import os, signal, sys, jax\njax.jit(lambda x: x + 1)(1)\n"
         ("os.kill(os.getpid(), signal.SIGTERM)", "process-lost"),
         ("raise SystemExit(2)", "job-failed"),
         ("raise KeyError('late')", "job-failed"),
-        ("import threading; threading.Thread(target=bytes, args=[2**62]).start()", "job-failed"),
+        ("import threading; threading.Thread(target=int, args='x').start()", "job-failed"),
         ("os.execv(sys.executable, ['python', '-c', 'import os; os.abort()'])", "process-lost"),
     ],
 )
