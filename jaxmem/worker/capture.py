@@ -67,7 +67,6 @@ class Eager(NamedTuple):
     equation: Any
     resident: int
     calls_before: int
-    new_inputs: list[int]  # the bytes of those that were made since the last of these calls
 
 
 @dataclass
@@ -87,14 +86,12 @@ def capture(
     """`roles` must all be seen. `known` programs, by name, are not traced again."""
     recorder = _Recorder(adapter, roles, stage, known)
     outer = jax.make_jaxpr(lambda: recorder.run(train))()
-    eager, resident, calls, new = [], 0, 0, dict[int, int]()
+    eager, resident, calls = [], 0, 0
     for equation in outer.eqns:
         if equation.primitive is _placeholders:
-            resident, calls, new = recorder.left_behind[calls], calls + 1, {}
+            resident, calls = recorder.left_behind[calls], calls + 1
         else:
-            inputs = [new[key] for key in dict.fromkeys(map(id, equation.invars)) if key in new]
-            eager.append(Eager(equation, resident, calls, inputs))
-            new.update((id(variable), size_of(variable.aval)) for variable in equation.outvars)
+            eager.append(Eager(equation, resident, calls))
     return Captured(list(recorder.calls.values()), eager, recorder.ledger.calls)
 
 

@@ -45,17 +45,32 @@ class Ledger:
 
 
 def with_operations(
-    calls: list[ProgramCall], operations: list[tuple[int, Program, list[int]]]
+    calls: list[ProgramCall], operations: list[tuple[int, Program | None, Any]]
 ) -> list[ProgramCall]:
-    """With each eager operation after so many calls. Its arrays are held until the next step;
-    those that the trainer keeps are then made again."""
-    merged, last = [], list[int]()
+    """With each eager equation after so many calls. A small one has no program.
+
+    Its outputs are held until their last use, or else until the next call, which makes again those
+    that the trainer keeps. Their numbers are negative, to be apart from the ledger's.
+    """
+    merged = []
     for position in range(len(calls) + 1):
-        for _, program, sizes in (it for it in operations if it[0] == position):
-            arrays = [[-n, size] for n, size in enumerate(sizes, 1)]
-            merged.append(ProgramCall(program.name, program.site, last, [], arrays))
-            last = [number for number, _ in arrays]
+        between = [(program, equation) for n, program, equation in operations if n == position]
+        last_use = {id(v): equation for _, equation in between for v in equation.invars}
+        numbers, freed, made = dict[int, int](), list[int](), dict[int, list[int]]()
+        for program, equation in between:
+            outputs = [
+                [numbers.setdefault(id(v), -1 - len(numbers)), size_of(v.aval)]
+                for v in equation.outvars
+                if size_of(v.aval) >= _SMALLEST
+            ]
+            if program:
+                kept = [array for number, array in made.items() if number not in freed]
+                merged.append(ProgramCall(program.name, program.site, freed, kept, outputs))
+                freed, made = [], {}
+            else:
+                made.update((array[0], array) for array in outputs)
+            spent = (id(v) for v in equation.invars if last_use[id(v)] is equation)
+            freed += [numbers[key] for key in spent if key in numbers]
         for call in calls[position : position + 1]:
-            merged.append(replace(call, freed=[*last, *call.freed]))
-            last = []
+            merged.append(replace(call, freed=[*numbers.values(), *call.freed]))
     return merged

@@ -177,8 +177,8 @@ class Planner:
         The large ones are programs. The small ones count only for the heap that they leave.
         """
         steps: dict[str, Step] = {}
-        small, operations = {}, []
-        for equation, resident, calls_before, new_inputs in captured.eager:
+        small, operations = {}, list[tuple[int, Program | None, Any]]()
+        for equation, resident, calls_before in captured.eager:
             inputs = [variable.aval for variable in equation.invars]
             size = sum(size_of(v.aval) for v in (*equation.invars, *equation.outvars))
             name = str(equation.params.get("name", equation.primitive.name))
@@ -187,6 +187,7 @@ class Planner:
             key = f"{name} {inputs} {[v.aval for v in equation.outvars]} {plain}"
             if not large:
                 small[key] = equation
+                operations.append((calls_before, None, equation))
                 continue
             if key not in steps:
                 try:
@@ -197,8 +198,7 @@ class Planner:
             program = steps[key].program
             resident = max(resident, sum(map(size_of, inputs)), program.resident)
             program.resident = program.resident_per_device = resident
-            outputs = [size_of(variable.aval) for variable in equation.outvars]
-            operations.append((calls_before, program, [*new_inputs, *outputs]))
+            operations.append((calls_before, program, equation))
         leaves_heap = self.for_heap and self.stage.platform == "cpu"
         calls = with_operations(captured.ledger, operations)
         return list(steps.values()), list(small.values()) if leaves_heap else [], calls
