@@ -79,6 +79,7 @@ def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
 
 
 @cheap_code
+@pytest.mark.slow
 def test_a_rollout_is_not_cured_by_fewer_envs(cli):
     result = cli("probe --json --host-memory 2GiB --env-arg obs=32768", [TOY])
     assert (result.status, result.json["safe"], result.json["trials"]) == (3, None, [])
@@ -87,6 +88,7 @@ def test_a_rollout_is_not_cured_by_fewer_envs(cli):
 
 
 @cheap_code
+@pytest.mark.slow
 def test_the_evaluator_as_the_peak_on_two_devices(cli):
     words = "--devices 2 --env-arg state_kib=512 --set num_envs=16 --set num_eval_envs=4096"
     result = cli("check --json --host-memory 2GiB", [TOY], words)
@@ -119,6 +121,7 @@ def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cl
 
 
 @cheap_code
+@pytest.mark.slow
 def test_sac_with_max_replay_size_unset(cli):
     result = cli("estimate --json --host-memory 2GiB", SCRIPT, "sac")
     assert result.json["points"][0]["host_peak_bytes"] > 40 * GIB

@@ -65,6 +65,7 @@ def test_the_encoders_three_places_give_the_same_features_at_different_cost():
     assert state["per-env"] > 256 * MIB > 10 * state["in-policy"] > 100 * state["batched"]
 
 
+@pytest.mark.slow
 def test_only_a_copied_clip_is_replicated_and_auto_reset_draws_a_new_one():
     seen = {}
     for variant in ("shared", "copied", "callback"):
@@ -83,6 +84,7 @@ def test_only_a_copied_clip_is_replicated_and_auto_reset_draws_a_new_one():
 
 
 @cheap_code
+@pytest.mark.slow
 def test_a_checkpoint_shrinks_whole_episode_gradients(cli):
     def plan(*words):
         result = cli("estimate recurrent-ppo --json --devices 2 --set episode_length=1000", *words)
