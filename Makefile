@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 DEFAULT_TESTS := not slow and not cuda and not stand_in and not browser
 
 .PHONY: demo test lint test-slow test-stacks test-stand-in test-cuda test-browser examples \
-	stand-in wheels validate-gpu rehearse-gpu bench-published \
+	stand-in wheels validate-gpu rehearse-gpu bench-published bench-dry-run \
 	bench-accuracy bench-speed bench-watch bench-chunked bench-encoder
 
 demo: $(READY)
@@ -101,6 +101,9 @@ rehearse-gpu:
 
 bench-published: .venvs/published/.ready
 	.venvs/published/bin/python -m benchmarks.published
+
+bench-dry-run: $(READY) .venvs/cuda/.ready .venvs/oldest/.ready .venvs/newest/.ready
+	$(BIN)/python -m benchmarks.dry_run
 
 examples: .venvs/cuda/.ready
 	.venvs/cuda/bin/python -m benchmarks.examples

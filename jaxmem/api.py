@@ -53,8 +53,8 @@ def preflight(
 ) -> Preflight:
     """Check that `train_fn(**settings)` fits, as `jaxmem check` would, without training here.
 
-    `train_fn` is Brax's `ppo.train` (the default) or `sac.train`, your own trainer, or a
-    `functools.partial` of one; `environment` must be among its arguments. The work is done in a
+    `train_fn` is Brax's `ppo.train` (the default) or `sac.train`, any other function, or a
+    `functools.partial` of one. Brax's need `environment` among their arguments. The work is done in a
     watched child process, so this process's JAX is left as it is, and the job's writes are thrown
     away unless `allow_writes` is set.
 
@@ -78,7 +78,7 @@ def preflight(
     ):
         _copy_out(job, file)
         options = Options(
-            Target("pickle", type(job.env).__name__, file.name),
+            Target("pickle", _name_of(job), file.name),
             # This process may hold most of the card already.
             environ=_jax_configuration() | ({} if device else {PREALLOCATE: "false"}),
             host_memory=_size_text(host_memory),
@@ -123,17 +123,26 @@ def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
         train_fn = train_fn.func
     if train_fn is not None and not callable(train_fn):
         raise BadInput("preflight takes the trainer first, and the env as environment=env.")
-    if positional:
-        settings = {**inspect.signature(train_fn).bind_partial(*positional).arguments, **settings}
-    if "environment" not in settings:
-        raise BadInput("preflight needs the env, as in preflight(train_fn, environment=env).")
     trainer = train_fn or "ppo"
     for name, known in TRAINERS.items():
         if trainer is getattr(sys.modules.get(str(known.module)), "train", None):
             trainer = name
-    if isinstance(trainer, str):
-        settings.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial
+    if not isinstance(trainer, str):
+        return Job(
+            None, settings, functools.partial(trainer, *positional) if positional else trainer
+        )
+    if positional:
+        settings = {**inspect.signature(train_fn).bind_partial(*positional).arguments, **settings}
+    if "environment" not in settings:
+        raise BadInput("preflight needs the env, as in preflight(train_fn, environment=env).")
+    settings.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial
     return Job(settings.pop("environment"), settings, trainer)
+
+
+def _name_of(job: Job) -> str:
+    if job.env is not None:
+        return type(job.env).__name__
+    return getattr(getattr(job.trainer, "func", job.trainer), "__name__", "a function")
 
 
 def _copy_out(job: Job, file: Any) -> None:

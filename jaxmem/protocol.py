@@ -13,14 +13,14 @@ from functools import cache
 from typing import Any, Literal
 
 from .core.gap import Gap
-from .core.program import Attribution, Buffer, Program, Rehearsal
+from .core.ledger import Ledger
+from .core.program import Attribution, Buffer, Program
 from .job.options import Choices
 from .job.target import Target
 
 CHANNEL = "JAXMEM_CHANNEL"
 
-# "observe" is a trial that is not shortened.
-Mode = Literal["plan", "trial", "observe", "train"]
+Mode = Literal["plan", "trial", "train"]  # "plan" is a dry run
 
 
 class Message:
@@ -36,21 +36,30 @@ class Task(Message):
     target: Target
     choices: Choices
     variables: dict[str, str] = field(default_factory=dict)  # those that jaxmem set for JAX
-    card_is_absent: bool = False
+    card: Literal["here", "absent"] | None = None
     autotune: bool = True
+    shortens: bool = False  # a known trainer, for a trial
     cache: str | None = None
     policy_path: str | None = None
     writes_are_discarded: bool = False
+    devices: int = 1
+    pool_limit: int = 0
+    room: int = 0  # the host RAM that a dry run may really use
+    heaps: dict[str, list[int]] = field(default_factory=dict)  # `Ledger.heaps` of another size
 
 
 @dataclass
-class PlanRequest(Message):
-    """Asks a planning child for one more rehearsal."""
+class Proceed(Message):
+    """Answers a dry run's `Description`, with the settings that differ at the size to plan."""
 
     settings: dict[str, Any]
-    for_heap: bool  # else only the plans are wanted, which take less time
-    target_config: str | None = None  # set to compile for a card that is not here
-    pool_limit: int | None = None
+
+
+@dataclass
+class TargetConfig(Message):
+    """Answers `TargetWanted`: what XLA needs to compile for a card that is not here."""
+
+    text: str
 
 
 @dataclass
@@ -66,7 +75,7 @@ class Ruling(Message):
 
 @dataclass
 class TrainerTurn(Message):
-    """Answers `TrainerCalled`. Only a job's first call is planned or shortened."""
+    """Answers `TrainerCalled`. A trial shortens only the first call."""
 
     first: bool
 
@@ -188,15 +197,6 @@ class Progress(Message):
 
 
 @dataclass
-class CallbackEnded(Message):
-    """What one call of a trainer's callback kept, in bytes."""
-
-    name: str
-    growth: int
-    pool_growth: int
-
-
-@dataclass
 class TrainerImported(Message):
     name: str
 
@@ -206,7 +206,6 @@ class TrainerCalled(Message):
     """A script has reached a known trainer, and waits for a `TrainerTurn`."""
 
     site: str | None
-    is_last_step: bool  # the process does nothing else, now or afterwards
 
 
 @dataclass
@@ -226,13 +225,23 @@ class Description(Message):
 
 
 @dataclass
-class Rehearsed(Message):
-    rehearsal: Rehearsal
+class TargetWanted(Message):
+    """Sent after the `AllocatorSettings`, on which the answer depends."""
 
 
 @dataclass
-class NotPlannable(Message):
-    reason: str
+class ProgramPlanned(Message):
+    """A dry run has called a program for the first time."""
+
+    program: Program
+    eager: bool
+    # What compiling it cost: how far RSS rose, how much of that stayed, and what lies idle in malloc.
+    heap: list[int] = field(default_factory=list)
+
+
+@dataclass
+class LedgerSoFar(Message):
+    ledger: Ledger
 
 
 @dataclass
@@ -242,6 +251,7 @@ class Failure(Message):
     summary: str
     traceback: str
     memory: Literal["host", "device"] | None = None
+    in_dry_run: bool = False  # it passed through the dry run's own code, which may be the cause
 
 
 @dataclass

@@ -61,7 +61,6 @@ def test_several_cards_and_several_devices(cli):
 @pytest.mark.parametrize("card", catalogue(), ids=lambda card: card.key)
 def test_every_card_compiles_against_the_pools_limit(card, capfd):
     import jax
-
     from jaxmem.worker.staging import Stage
 
     stage = Stage(1, card.target_config(GIB))

@@ -2,9 +2,9 @@
 
 import pytest
 from helpers import JOBS, PYTHON, cheap_code
+from jaxmem.worker.last_step import _only_returns
 
 from jaxmem.core.sizes import MIB
-from jaxmem.worker.last_step import _only_returns
 
 pytestmark = pytest.mark.jax
 

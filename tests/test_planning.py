@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxmem.worker.planning import CHEAP_CODE
 
 from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
@@ -13,7 +14,6 @@ from jaxmem.worker import cache, training
 from jaxmem.worker.executables import attribute_executable, plan_of
 from jaxmem.worker.gate import keep_whole_stacks, numpy_copies
 from jaxmem.worker.jaxprs import Contents, embeds_constants, listed, passed_constants
-from jaxmem.worker.planning import CHEAP_CODE
 
 pytestmark = pytest.mark.jax
 

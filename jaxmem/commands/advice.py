@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..core.errors import BadInput, CannotTell
 from ..core.estimate import Estimate, spell
 from ..core.finding import Finding
-from ..core.sizes import MIB, format_size
+from ..core.sizes import format_size
 from ..diagnose.plan_rules import Diagnosis, SizedJob, diagnose_plans
 from ..diagnose.run_rules import diagnose_run
 from ..machine.versions import clashes
@@ -39,18 +39,6 @@ def advise_on_plans(sizer: Sizer, size: Size) -> None:
 def advise_on_run(session: Session, run: Run) -> None:
     timeline, budget = session.timelines[run.name], session.device.budget
     add_findings(session, diagnose_run(run, timeline, budget, session.host.max_mappings()))
-    # A callback's first calls compile, which is no leak.
-    last = {
-        name: max(seen[-1], *run.callback_pool_growth.get(name, [0])[-1:])
-        for name, seen in run.callback_growth.items()
-        if len(seen) > 2
-    }
-    kept, shortfall = sum(last.values()), run.host_shortfall + run.pool_shortfall
-    if shortfall and kept > MIB:
-        name = max(last, key=lambda name: last[name])
-        message = f"{name} kept {format_size(last[name])} in its last call."
-        fix = "Jit once, outside the callback, and keep no trajectories in memory."
-        add_findings(session, [Finding("steady-growth", message, max(kept, shortfall), None, fix)])
 
 
 def advise_on_setup(session: Session) -> None:

@@ -37,7 +37,10 @@ def check(options: Options, listener: Listener, measurer: MakeMeasurer = ChildMe
 def _decide(sizer: Sizer) -> None:
     session, judgement = sizer.session, sizer.judge(sizer.estimate(Size()))
     advise_on_plans(sizer, Size())
-    if judgement.wants_trial:
+    options = session.options
+    # The user has asked for the job's real writes, and those of a dry run are always discarded.
+    writes = options.allow_writes and options.target.argv and judgement.verdict != "too-large"
+    if judgement.wants_trial or writes:
         judgement = sizer.judge(sizer.trial(Size()))
     session.conclude(judgement, judgement.verdict)
     margin = session.device.budget.margin

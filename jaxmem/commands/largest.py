@@ -58,7 +58,7 @@ def _growth_left(use: Use) -> float:
 
 
 class _WorkCheck:
-    """Gives a gap to a trial in which the job left out its updates."""
+    """Gives a gap to a size at which the job leaves out its updates."""
 
     def __init__(self, sizer: Sizer, axis: Axis) -> None:
         self._sizer, self._axis = sizer, axis
@@ -66,17 +66,19 @@ class _WorkCheck:
         self._asked = False
 
     def is_missing(self, value: int, evidence: Evidence) -> bool:
-        sizer, axis, run = self._sizer, self._axis, evidence.trial
+        sizer, axis, run = self._sizer, self._axis, _whole_run(evidence)
         # A known trainer rounds its updates up.
-        if not run or not evidence.tried or sizer.describe(axis.size(value)).trainer.module:
+        if not run or sizer.describe(axis.size(value)).trainer.module:
             return False
         if value not in self._runs:
             self._runs[value], small = run, min(axis.values[0], SMALL_SIZE)
             all_are_large = axis.size(value).placeholder and axis.values[0] > SMALL_SIZE
             if run.empty_loops or all_are_large:
                 self._add_reference(small)
-            run.gaps += filter(None, [missing_work(value, self._runs, axis.name)])
-        return any(gap.code == "no-work" for gap in run.gaps)
+            evidence.estimate.add_gaps(
+                [*filter(None, [missing_work(value, self._runs, axis.name)])]
+            )
+        return any(gap.code == "no-work" for gap in evidence.estimate.gaps)
 
     def _add_reference(self, value: int) -> None:
         """A small size shows what work there is. It may be illegal, and is none of the record's."""
@@ -85,11 +87,15 @@ class _WorkCheck:
         self._asked, record = True, self._sizer.session.record
         count = len(record.runs)
         with contextlib.suppress(CannotTell, BadInput):
-            evidence = self._sizer.measurer.trial(self._axis.size(value))
-            if evidence.trial and evidence.tried:
-                self._runs[value] = evidence.trial
+            if run := _whole_run(self._sizer.measurer.estimate(self._axis.size(value))):
+                self._runs[value] = run
         for run in record.runs[count:] if value not in self._axis.values else []:
             run.purpose = "plan"
+
+
+def _whole_run(evidence: Evidence) -> Run | None:
+    run = evidence.dry_run or evidence.trial
+    return run if run and run.outcome == "ok" else None
 
 
 def answer(sizer: Sizer, axis: Axis, value: int) -> Answer:

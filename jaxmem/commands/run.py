@@ -5,7 +5,7 @@ from ..core.outcome import OUT_OF_MEMORY
 from ..diagnose.plan_rules import SizedJob, diagnose_plans
 from ..job.options import Options
 from ..measure.launcher import Launcher
-from ..measure.observing import estimate_from
+from ..measure.measured import estimate_from
 from ..record.model import Record, Run
 from ..supervise import signals
 from ..supervise.dispatch import NOT_APPLICABLE

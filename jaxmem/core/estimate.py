@@ -4,11 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .gap import Gap
-from .program import Program
+from .program import Buffer, Program
 
 Basis = Literal["measured", "planned", "extrapolated"]
 
-BASE = "process base (imports, env, compiled code)"
+BASE = "process base (imports, compiled code)"
+COMPILER = "compiler's peak"
+RESIDENT = "resident arrays"
+ADDED = "outputs and scratch"
+QUEUED = "calls that wait their turn (extrapolated)"
+UNFILLED = "buffers reserved and not filled yet (extrapolated)"
 COPIED_ARGUMENTS = "NumPy arguments copied in"
 AUTOTUNING = "autotuner's buffers (extrapolated)"
 SLACK = "slack in a growing pool (extrapolated)"
@@ -21,6 +26,8 @@ class Peak:
     terms: dict[str, int]
     phase: str
     basis: Basis = "planned"
+    source: str | None = None  # the job's line at that point
+    residents: list[Buffer] = field(default_factory=list)  # the largest arrays that are alive then
 
     @property
     def bytes(self) -> int:
@@ -49,6 +56,7 @@ class Estimate:
     # The smallest limit under which the pool has a hole for each request; and without autotuning.
     pool_needed: int = 0
     pool_needed_untuned: int = 0
+    course: list[list[int]] = field(default_factory=list)  # [calls so far, host, pool]
 
     def add_gaps(self, gaps: list[Gap]) -> None:
         self.gaps = list(dict.fromkeys([*self.gaps, *gaps]))

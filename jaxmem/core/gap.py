@@ -7,6 +7,8 @@ Account = Literal["host", "device", "outside-pool"]
 # `docs/estimate.md` says what each means.
 GapCode = Literal[
     "cut-short",
+    "depends-on-values",
+    "queued",
     "callback",
     "foreign-call",
     "not-planned",

@@ -16,8 +16,13 @@ CONSTANTS = "constants"
 ARGUMENTS = "other arguments"
 RESULTS = "per-step results"
 OTHER_CODE = "other code"
+NUMPY = "NumPy arrays"
+HELD = "arrays that the job holds"
 PACKING = "packing"
 UNATTRIBUTED = "not attributed"
+
+# Host copies of a closed-over array while a program compiles: the most that has been measured.
+EMBEDDED_COPIES = 11
 
 # What `Program.unseen` may hold.
 HOST_CALLBACKS = "host callbacks"
@@ -45,6 +50,10 @@ class Buffer:
     def type(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
+    @property
+    def spelled(self) -> str:
+        return f"{self.count:,} x {self.type}" if self.count > 1 else self.type
+
 
 @dataclass
 class Attribution:
@@ -65,16 +74,14 @@ class Program:
     # Arrays alive when it is called, its arguments among them: in all, and on the fullest device.
     resident: int = 0
     resident_per_device: int = 0
-    # The process's high-water mark while this program compiles, arrays left out.
+    # The process's high-water mark while this program compiles, made-up arrays left out.
     compile_peak: int = 0
-    # Set if the trainer compiles it a second time: what that keeps, and briefly needs besides.
+    # These three are only in the records of earlier releases.
     repeat_keeps: int = 0
     repeat_needs: int = 0
-    constants: list[Buffer] = field(default_factory=list)
-    # Constants that grow with the job, as a randomised model does, and so were not built.
-    unbuilt_constants: int = 0
-    # Constants that this JAX passes as arguments, and that each call has to copy in.
     copied_constants: int = 0
+    constants: list[Buffer] = field(default_factory=list)
+    unbuilt_constants: int = 0  # those of its constants that were too large to build
     state: list[Buffer] = field(default_factory=list)  # a reset's outputs
     unseen: list[str] = field(default_factory=list)
     attribution: Attribution | None = None
@@ -93,32 +100,3 @@ class Program:
     @property
     def constant_bytes(self) -> int:
         return sum(constant.bytes for constant in self.constants)
-
-
-@dataclass
-class ProgramCall:
-    """One call, with the large arrays on the fullest device. Each is [its number, its bytes]."""
-
-    name: str
-    site: str | None
-    freed: list[int]  # since the call before
-    made: list[list[int]]  # the same
-    outputs: list[list[int]]  # but for those that take a donated argument's place
-
-
-@dataclass
-class Rehearsal:
-    """A job's programs, compiled in the trainer's order with nothing run."""
-
-    programs: list[Program]
-    base: int  # RSS with every program compiled and kept
-    startup_peak: int  # high-water mark of imports, building the env and tracing
-    start: int = 0  # RSS before the first compilation
-    idle_heap: int = 0  # the part of the base that malloc holds and nothing uses
-    others: int = 0  # the job's other processes, such as a launcher
-    held: int = 0  # arrays that exist before training, such as frozen weights
-    embeds_constants: bool = True
-    cached: bool = False
-    calls: list[ProgramCall] = field(default_factory=list)
-    # What each program that ran before the trainer asked of the pool, which may have grown for it.
-    earlier: list[list[int]] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """A run that ended for another reason than memory says nothing about it, and ends the command."""
 
 from ..core.errors import CannotTell, NoEvidence
-from ..core.gap import Gap
+from ..core.gap import Gap, unplanned
 from ..core.outcome import OUT_OF_MEMORY
 from ..devices.base import Device
 from ..supervise.watch import Watch
@@ -9,6 +9,25 @@ from .gaps import after_a_refused_write
 
 _THE_REST = "the rest of the job"
 _CANNOT_EXECUTE = 126
+
+
+def doubt_about_failure(watch: Watch, device: Device, may_write: bool) -> Gap | None:
+    """A gap in place of a dry run's error, if the job may not fail so when it really runs."""
+    run, state = watch.run, watch.state
+    failures = [failure for failure, _ in state.failures.values()]
+    if run.outcome not in ("error", "device-oom") or state.bad_input:
+        return None
+    if any(ledger.was_read for ledger in state.ledgers.values()):
+        cause = "after it had read a made-up value"
+    elif run.gated is False or any(failure.in_dry_run for failure in failures):
+        cause = "in its dry run"
+    elif (device.card and state.ledgers) or (may_write and state.refused_write):
+        cause = "in its dry run"  # which gives it no real card, and none of its files to change
+    else:
+        return None
+    site = next((ledger.site for ledger in state.ledgers.values() if ledger.site), None)
+    what = f"the rest of the job, which failed {cause} ({run.detail})"
+    return unplanned("job-failed", "host", what, site)
 
 
 def require_an_answer(watch: Watch, device: Device) -> None:

@@ -18,6 +18,7 @@ from ..protocol import Mode, Task
 from ..supervise.launch import Launch
 from ..supervise.process import WORKER
 from ..supervise.sandbox import Protection, Sandbox, find_protection, named_folders
+from ..supervise.state import JobState
 from ..supervise.watch import Watch
 from .measurer import RunLog
 
@@ -44,16 +45,26 @@ class Launcher:
     def __init__(self, options: Options, device: Device, log: RunLog) -> None:
         self._options, self._device, self._log = options, device, log
         self.activity = ""  # shown beside the job's phase
+        self._autotunes = not Host().is_wsl
+        self._heaps: dict[str, list[int]] = {}
 
-    def size(self, mode: Mode, target: Target, choices: Choices, **launch: Any) -> Watch:
-        """Start a plan or a trial."""
-        options, device = self._options, self._device
-        task = Task(mode, target, choices, device.needed, card_is_absent=not device.is_here)
-        task.cache, task.autotune = self._cache, not Host().is_wsl
+    def size(
+        self, mode: Mode, target: Target, choices: Choices, shortens: bool = False, **launch: Any
+    ) -> Watch:
+        """Start a dry run or a trial."""
+        options, device, budget = self._options, self._device, self._device.budget
+        task = Task(
+            mode, target, choices, device.needed, shortens=shortens, heaps=dict(self._heaps)
+        )
+        task.cache, task.autotune = self._cache, self._autotunes
+        task.devices, task.room = budget.devices, min(budget.host.bytes, budget.machine.bytes)
+        if budget.device:
+            task.card = "here" if device.is_here else "absent"
+            task.pool_limit = budget.device.pool.bytes
         environ = {**device.environ, **_WHILE_SIZING}
         environ.pop("MLFLOW_TRACKING_URI", None)  # MLflow then writes to a local folder
         sandbox = None
-        if not options.allow_writes:
+        if mode == "plan" or not options.allow_writes:  # made-up values never reach real files
             named = named_folders(target.argv, environ)
             sandbox = Sandbox(self._protection, named, [task.cache] if task.cache else [])
             task.writes_are_discarded = sandbox.discards_writes
@@ -67,17 +78,18 @@ class Launcher:
         )
         return self._start(task, self._device.environ, timeout=options.timeout, **launch)
 
-    def follow(self, watch: Watch) -> None:
+    def follow(self, state: JobState) -> None:
         """Bring the device's budget into line with what the job really gets."""
-        state = watch.state
         if state.settings is not None:
             self._device.adopt_settings(state.settings, versions.number(state.versions, "jax"))
         self._device.adopt_pool(state.pool.limit)
 
     def finish(self, watch: Watch) -> None:
         watch.close()
+        for ledger in watch.state.ledgers.values():
+            self._heaps = {**ledger.heaps, **self._heaps}
         try:
-            self.follow(watch)
+            self.follow(watch.state)
         except BadInput as error:
             if watch.launch.is_sizing:
                 raise
@@ -85,6 +97,10 @@ class Launcher:
         self._log.end_run(watch.state.versions, watch.discarded)
         if watch.state.bad_input:
             raise BadInput(watch.state.bad_input)
+
+    def _target_config(self, state: JobState) -> str:
+        self.follow(state)
+        return self._device.target_config() or ""
 
     @cached_property
     def _cache(self) -> str | None:
@@ -107,7 +123,8 @@ class Launcher:
         device = self._device
         argv = task.target.argv or WORKER
         launch = Launch(argv, task, environ, device.budget, device.gpus, **options)
-        run, recorder = self._log.begin_run("trial" if task.mode == "observe" else task.mode)
+        launch.target_config = self._target_config
+        run, recorder = self._log.begin_run(task.mode)
         return Watch(launch, run, recorder, self._tick)
 
     def _tick(self, watch: Watch) -> None:
@@ -115,4 +132,6 @@ class Launcher:
             self._log.warn(watch.state.warnings.pop(0))
         if watch.launch.output == "log" and (samples := watch.recorder.timeline.samples):
             activity = f"{self.activity}: {watch.run.phase}".strip(": ")
+            if watch.state.ledgers and watch.state.last_site:
+                activity += f" at {watch.state.last_site}"
             self._log.status(activity, format_size(samples[-1].host))

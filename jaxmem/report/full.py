@@ -24,6 +24,7 @@ def sections(opened: Opened) -> list[Section]:
         Section("", [*top, summary.job_line(record)]),
         Section(f"Memory against {record.varied or 'size'}", sizes),
         Section("Where the peak goes", _peak(record.point, record) if record.point else []),
+        Section("Memory over the job's course", _course(record)),
         Section("Memory over time", _over_time(opened)),
         Section("Other findings", found[1:]),
         Section("Notes", summary.remarks(record)),
@@ -78,6 +79,7 @@ def terms_table(peak: Peak, account: str) -> Table:
     total = max(peak.bytes, 1)
     rows = [[name, format_size(size), _basis(name, peak)] for name, size in peak.terms.items()]
     caption = f"{account}: {format_size(peak.bytes)} while {peak.phase}"
+    caption += f", at {peak.source}" if peak.source else ""
     return Table(
         ["term", "size", "basis"], rows, "lrl", caption, [n / total for n in peak.terms.values()]
     )
@@ -86,7 +88,9 @@ def terms_table(peak: Peak, account: str) -> Table:
 def _basis(term: str, peak: Peak) -> str:
     if term.endswith(("(allowance)", "(extrapolated)")):
         return "extrapolated"
-    if term.startswith(("process base", "compiler's", "imports", "measured", "held", "the job")):
+    if term.startswith(
+        ("process base", "compiler's", "NumPy arrays", "imports", "measured", "held", "the job")
+    ):
         return "extrapolated" if peak.basis == "extrapolated" else "measured"
     return "planned"
 
@@ -98,14 +102,14 @@ def _peak(point: Estimate, record: Record) -> list[Block]:
         ("Host RAM", point.host),
     )
     blocks: list[Block] = [terms_table(peak, name) for name, peak in accounts if peak]
-    blocks += filter(None, [summary.groups_table(record)])
+    blocks += filter(None, [summary.residents_table(record, 15), summary.groups_table(record)])
     program = point.largest
     if program and program.attribution:
         buffers = sorted([*program.attribution.buffers, *program.constants], key=lambda b: -b.bytes)
         rows = [
             [
                 format_size(b.bytes),
-                f"{b.count} x {b.type}" if b.count > 1 else b.type,
+                b.spelled,
                 b.label,
                 b.group,
                 b.source or "",
@@ -141,9 +145,23 @@ def _peak(point: Estimate, record: Record) -> list[Block]:
     return blocks
 
 
+def _course(record: Record) -> list[Block]:
+    course = record.point.course if record.point else []
+    charts: list[Block] = []
+    for caption, column in (("GPU pool", 2), ("Host RAM", 1)):
+        line = [(float(point[0]), float(point[column])) for point in course]
+        if len(line) > 1 and any(size for _, size in line):
+            chart = Chart(f"{caption}, from the dry run's ledger", "calls of programs")
+            chart.lines["planned"], chart.levels = line, _limits(record, column == 2)
+            charts.append(chart)
+    return charts
+
+
 def _over_time(opened: Opened) -> list[Block]:
     record = opened.record
-    real = [run for run in record.runs if run.purpose != "plan"] or record.runs[-1:]
+    real = [run for run in record.runs if run.purpose != "plan"]
+    if not real and not _course(record):  # a dry run's own memory says little of the job's
+        real = record.runs[-1:]
     chosen = [
         r for r in real if record.safe and r.settings == record.safe.settings and r.outcome == "ok"
     ]

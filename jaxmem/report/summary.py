@@ -164,6 +164,25 @@ def groups_table(record: Record) -> Table | None:
     return Table(columns, rows, "lrrl", caption, [size / total for _, size in groups])
 
 
+def residents_table(record: Record, most: int) -> Table | None:
+    """The arrays that the job holds at its peak, if they are a notable part of it."""
+    peak = record.point and (record.point.pool or record.point.host)
+    if not peak:
+        return None
+    held = [buffer for buffer in peak.residents if buffer.bytes >= peak.bytes / 50][:most]
+    rows = [[format_size(b.bytes), b.label, b.spelled, b.source or ""] for b in held]
+    shares = [buffer.bytes / peak.bytes for buffer in held]
+    columns = ["size", "variable", "shape", "made at"]
+    return Table(columns, rows, "rlll", "Arrays held at the peak:", shares) if rows else None
+
+
+def peak_line(record: Record) -> list[Block]:
+    peak = record.point and (record.point.pool or record.point.host)
+    if not peak or not peak.source or record.kind == "run":
+        return []
+    return [Paragraph(f"while {peak.phase}, at {peak.source}.", "The peak comes")]
+
+
 def _nearest(answer: Answer) -> Paragraph:
     peak = format_size(answer.device_peak_bytes or answer.host_peak_bytes)
     effect = "The batch stays the same." if answer.keeps_learning else "That changes learning."
@@ -236,10 +255,8 @@ def evidence(record: Record) -> list[Block]:
 
 
 def summary(record: Record) -> list[Block]:
-    blocks = [headline(record), *evidence(record), *conclusion(record)]
+    blocks = [headline(record), *evidence(record), *peak_line(record), *conclusion(record)]
     refused = record.kind == "run" and record.runs and record.runs[-1].outcome == "refused"
-    if (record.kind == "estimate" or record.verdict == "too-large" or refused) and (
-        table := groups_table(record)
-    ):
-        blocks.append(table)
+    if record.kind == "estimate" or record.verdict == "too-large" or refused:
+        blocks += filter(None, [residents_table(record, 5), groups_table(record)])
     return [*blocks, *causes(record.findings), *remarks(record), job_line(record)]

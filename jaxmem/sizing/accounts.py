@@ -3,8 +3,19 @@
 from dataclasses import dataclass, replace
 
 from ..core.budget import Budget
-from ..core.estimate import AUTOTUNING, COPIED_ARGUMENTS, SLACK, Estimate, Peak
+from ..core.estimate import (
+    ADDED,
+    AUTOTUNING,
+    COPIED_ARGUMENTS,
+    QUEUED,
+    RESIDENT,
+    SLACK,
+    UNFILLED,
+    Estimate,
+    Peak,
+)
 from ..core.gap import Account
+from ..core.program import NUMPY
 from ..core.sizes import format_size
 from .evidence import Evidence
 
@@ -56,10 +67,13 @@ def uses(evidence: Evidence, budget: Budget) -> list[Use]:
     def use(account: Account, label: str, needed: int, limit: int, origin: str, fixed: int) -> Use:
         unseen = sum(gap.at_most or 0 for gap in evidence.gaps if gap.account == account)
         idle_heap = estimate.idle_heap if account == "host" else 0
-        may_save = sum(gap.may_save or 0 for gap in evidence.gaps) if account != "host" else 0
+        own = [gap for gap in evidence.gaps if (gap.account == "host") == (account == "host")]
+        may_save = sum(gap.may_save or 0 for gap in own)
         return Use(account, label, needed, limit, origin, fixed, idle_heap, unseen, may_save)
 
-    host = max(estimate.host.bytes, trial.host_peak + trial.host_shortfall if trial else 0)
+    # A trial has shown how long the queue really gets.
+    planned = estimate.host.bytes - (estimate.host.terms.get(QUEUED, 0) if evidence.tried else 0)
+    host = max(planned, trial.host_peak + trial.host_shortfall if trial else 0)
     limit = budget.host
     found = [use("host", "host RAM", host, limit.bytes, limit.origin, _fixed(estimate.host))]
     if not (card and estimate.pool):
@@ -84,7 +98,7 @@ def uses(evidence: Evidence, budget: Budget) -> list[Use]:
 
 
 def _fixed(peak: Peak) -> int:
-    arrays = ("resident arrays", "outputs and scratch", COPIED_ARGUMENTS, AUTOTUNING, SLACK)
+    arrays = (RESIDENT, ADDED, COPIED_ARGUMENTS, AUTOTUNING, SLACK, QUEUED, UNFILLED, NUMPY)
     return peak.bytes - sum(peak.terms.get(term, 0) for term in arrays)
 
 

@@ -14,6 +14,13 @@ class Evidence:
     estimate: Estimate
     trial: Run | None = None
     stopped: Run | None = None  # the run that ran out of memory, if the estimate is a lower bound
+    dry_run: Run | None = None
+
+    @property
+    def saw_all(self) -> bool:
+        """Whether a dry run followed the job to its end, and missed nothing on the way."""
+        is_whole = bool(self.dry_run and self.dry_run.completed)
+        return is_whole and all(gap.may_save or gap.at_most for gap in self.estimate.gaps)
 
     @property
     def tried(self) -> bool:
@@ -48,8 +55,3 @@ def plan_shortfall(full: list[Program], shortened: list[Program]) -> int:
     # A trial's programs have other names, so each measure's largest stands for the rest.
     more = [largest(full, measure) - largest(shortened, measure) for measure in ("bytes", "added")]
     return max(0, *more) if shortened else 0
-
-
-def callback_shortfall(growth: dict[str, list[int]], calls: int) -> int:
-    """What callbacks would keep in `calls` more, going by the trial's last. Earlier ones compile."""
-    return sum(max(0, seen[-1]) * calls for seen in growth.values() if seen)

@@ -50,7 +50,9 @@ def judge(evidence: Evidence, budget: Budget) -> Judgement:
     elif verdict == "fits" and load > 1:
         with_margin = "unknown"
     undecided = verdict == "unknown" or (verdict == "fits" and bool(assumed))
-    wants_trial = undecided and not evidence.trial
+    # A real run is slower than a dry run, so it would get no further.
+    is_too_long = any(g.code == "cut-short" and not g.closed_by_trial for g in evidence.gaps)
+    wants_trial = undecided and not evidence.trial and not (is_too_long and (gaps or load <= 1))
     return Judgement(verdict, with_margin, reason, accounts, gaps, assumed, load, wants_trial)
 
 
@@ -79,6 +81,8 @@ def _why_too_large(evidence: Evidence, accounts: list[Use]) -> str | None:
 
 
 def _why_it_stopped(run: Run) -> str:
+    if run.purpose == "plan" and run.gated:
+        return f"Even with its large programs skipped, the job was {run.outcome}: {run.detail}."
     if run.purpose == "plan":
         return (
             f"The budget is under the process's base: while {run.phase}, before any training,"

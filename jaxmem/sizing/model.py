@@ -1,54 +1,73 @@
-"""From a rehearsal to the peak of the whole process. `docs/estimate.md` gives the reasons."""
+"""From a dry run's ledger to the peak of each account. `docs/estimate.md` gives the reasons."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from ..core.budget import GpuTerms, PoolRules
-from ..core.estimate import BASE, COPIED_ARGUMENTS, Estimate, Peak
+from ..core.estimate import QUEUED, Estimate, Peak
 from ..core.gap import Account, Gap, unplanned
-from ..core.program import FAILED_AUTOTUNING, FOREIGN_CALLS, HOST_CALLBACKS, Program, Rehearsal
+from ..core.ledger import Ledger
+from ..core.program import (
+    EMBEDDED_COPIES,
+    FAILED_AUTOTUNING,
+    FOREIGN_CALLS,
+    HOST_CALLBACKS,
+    Program,
+)
 from ..core.sizes import MIB
 from .pool import least_limit, pool_peak
 
 # Thread stacks, malloc's per-thread arenas and the code pages that only a run touches.
 RUNTIME = 24 * MIB
-# Host copies of a closed-over array while a program compiles: the most that has been measured.
-EMBEDDED_COPIES = 11
-PASSED_COPIES = 2
+# A queue that adds less than either of these is within the estimate's noise.
+_LEAST_QUEUED, _LEAST_QUEUED_SHARE = 16 * MIB, 0.02
 # The most that a rematerialised plan for an absent card has been above the real card's.
 REMATERIALISED_ERROR = 1.27
 
 
 def estimate_process(
-    rehearsal: Rehearsal,
-    settings: dict[str, Any],
-    env_args: dict[str, Any],
-    gpu: GpuTerms | None = None,
+    ledger: Ledger, programs: list[Program], gpu: GpuTerms | None = None, others: int = 0
 ) -> Estimate:
-    """The peak of each account. `gpu` is None for a job on the CPU."""
-    phases = list(_host_phases(rehearsal, gpu))
-    host = max(phases, key=lambda peak: peak.bytes)
-    estimate = Estimate(settings, _tidy(host), rehearsal.programs, env_args)
-    estimate.add_gaps(list(_gaps(rehearsal.programs, gpu is not None)))
-    estimate.cached, estimate.embeds_constants = rehearsal.cached, rehearsal.embeds_constants
-    estimate.process_start, estimate.idle_heap = rehearsal.start, rehearsal.idle_heap
-    estimate.running_peak = max(p.bytes for p in phases if not p.phase.startswith("compiling"))
+    """`gpu` is None for a job on the CPU. `others` is what the job's other processes hold."""
+    always = {"runtime (allowance)": RUNTIME, "the job's other processes": others}
+    always["CUDA libraries (allowance)"] = gpu.cuda_on_host if gpu else 0
+    unbuilt = max((program.unbuilt_constants for program in programs), default=0)
+    always["constants too large to build (extrapolated)"] = EMBEDDED_COPIES * unbuilt
+    host, gaps = _host(ledger)
+    estimate = Estimate({}, _tidy(replace(host, terms={**host.terms, **always})), programs)
+    estimate.add_gaps([*gaps, *_gaps(programs, gpu is not None)])
+    estimate.cached, estimate.course = ledger.cached, ledger.course
+    estimate.embeds_constants = not any(program.passed_constants for program in programs)
+    estimate.process_start, estimate.idle_heap = ledger.start, ledger.idle_heap
+    estimate.running_peak = ledger.running_peak + sum(always.values())
     if gpu:
         estimate.card = gpu.card
-        estimate.pool = _tidy(pool_peak(rehearsal, gpu.rules, gpu.autotunes))
-        estimate.pool_needed = _pool_needed(rehearsal, gpu.rules, gpu.autotunes)
-        estimate.pool_needed_untuned = _pool_needed(rehearsal, gpu.rules, autotunes=False)
-        if not gpu.compiled_on_it:
-            estimate.add_gaps(list(_rematerialised(rehearsal.programs, estimate.pool_needed)))
-        estimate.outside_pool = _tidy(_outside_pool(rehearsal, gpu))
+        estimate.pool = _tidy(pool_peak(ledger, gpu.rules, gpu.autotunes))
+        estimate.pool_needed = _pool_needed(ledger, gpu.rules, gpu.autotunes)
+        estimate.pool_needed_untuned = _pool_needed(ledger, gpu.rules, autotunes=False)
+        if programs and not gpu.compiled_on_it:
+            estimate.add_gaps(list(_rematerialised(programs, estimate.pool_needed)))
+        estimate.outside_pool = _tidy(_outside_pool(programs, gpu))
         estimate.host.basis = "extrapolated"
     return estimate
 
 
-def _pool_needed(rehearsal: Rehearsal, rules: PoolRules | None, autotunes: bool) -> int:
-    in_use = pool_peak(rehearsal, None, autotunes).bytes
-    return max(in_use, least_limit(rehearsal, rules, autotunes) if rules else 0)
+def _host(ledger: Ledger) -> tuple[Peak, list[Gap]]:
+    """With a slow device, if that makes a difference. Only a trial shows how fast it is."""
+    peak = ledger.host_if_queued
+    more = peak.bytes - ledger.host.bytes
+    if more < max(_LEAST_QUEUED, _LEAST_QUEUED_SHARE * peak.bytes):
+        return ledger.host, []
+    terms = {**peak.terms, QUEUED: more}
+    terms[next(iter(terms))] += peak.terms[QUEUED] - more
+    what = "how many calls wait their turn, each with its arguments, while Python runs ahead"
+    gap = replace(unplanned("queued", "host", what, peak.source), may_save=more)
+    return replace(peak, terms=terms, basis="extrapolated"), [gap]
+
+
+def _pool_needed(ledger: Ledger, rules: PoolRules | None, autotunes: bool) -> int:
+    in_use = pool_peak(ledger, None, autotunes).bytes
+    return max(in_use, least_limit(ledger, rules, autotunes) if rules else 0)
 
 
 def _rematerialised(programs: list[Program], needed: int) -> Iterator[Gap]:
@@ -70,60 +89,14 @@ def _gaps(programs: list[Program], on_gpu: bool) -> Iterator[Gap]:
         yield unplanned("foreign-call", account, FOREIGN_CALLS, sites[FOREIGN_CALLS])
 
 
-def with_heap_of(first: Rehearsal, later: Rehearsal) -> Rehearsal:
-    """Only a fresh process with default flags shows the heap, so the first rehearsal's stands."""
-    known = {program.name: program for program in first.programs}
-    for program in later.programs:
-        same = known.get(program.name)
-        program.compile_peak = same.compile_peak if same else 0
-        # Whether it is compiled twice can change with the settings.
-        if same and same.repeat_keeps and program.repeat_keeps:
-            program.repeat_keeps, program.repeat_needs = same.repeat_keeps, same.repeat_needs
-    return replace(first, programs=later.programs, calls=later.calls, cached=later.cached)
-
-
 def _tidy(peak: Peak) -> Peak:
     peak.terms = {name: size for name, size in peak.terms.items() if size}
     return peak
 
 
-def _host_phases(rehearsal: Rehearsal, gpu: GpuTerms | None) -> Iterator[Peak]:
-    programs, on_cpu = rehearsal.programs, gpu is None
-    always = {"runtime (allowance)": RUNTIME, "the job's other processes": rehearsal.others}
-    if gpu:
-        always["CUDA libraries (allowance)"] = gpu.cuda_on_host
-    copies = EMBEDDED_COPIES if rehearsal.embeds_constants else PASSED_COPIES
-    always["randomised model (extrapolated)"] = copies * max(p.unbuilt_constants for p in programs)
-    again, kept_so_far = "second compilations (extrapolated)", 0
-
-    yield Peak(
-        {"imports, building the env and tracing": rehearsal.startup_peak, **always}, "starting"
-    )
-    for program in programs:
-        arrays = program.resident if on_cpu else 0
-        compiling = {"compiler's peak": program.compile_peak}
-        if program.repeat_keeps:
-            kept_so_far += program.repeat_keeps
-            second = rehearsal.base + program.repeat_needs
-            if second + kept_so_far > program.compile_peak:
-                compiling = {"compiler's peak": second, again: kept_so_far}
-        yield Peak({**compiling, **always, "resident arrays": arrays}, f"compiling {program.name}")
-        terms = {BASE: rehearsal.base, **always, again: sum(p.repeat_keeps for p in programs)}
-        if on_cpu:
-            terms["resident arrays"] = arrays
-            terms["outputs and scratch"] = program.plan.added * program.devices
-            terms[COPIED_ARGUMENTS] = program.copied_arguments * program.devices
-            terms["constants copied in"] = program.copied_constants
-        yield Peak(terms, f"running {program.name}")
-
-
-def _outside_pool(rehearsal: Rehearsal, gpu: GpuTerms) -> Peak:
+def _outside_pool(programs: list[Program], gpu: GpuTerms) -> Peak:
     """Each executable keeps its own copy of its embedded constants, outside the pool."""
-    embedded = 0
-    for program in rehearsal.programs:
-        size = max(0, program.constant_bytes - program.passed_constants)
-        size += program.unbuilt_constants if rehearsal.embeds_constants else 0
-        embedded += size * (2 if program.repeat_keeps else 1)
+    embedded = sum(max(0, p.constant_bytes - p.passed_constants) for p in programs)
     terms = {
         "CUDA context and libraries (allowance)": gpu.context,
         "embedded constants": embedded,

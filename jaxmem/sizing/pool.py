@@ -1,32 +1,33 @@
-"""What a rehearsed job needs of XLA's pool on a GPU."""
+"""What a job needs of XLA's pool on a GPU, from the steps of its ledger."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from ..core.budget import PoolRules
-from ..core.estimate import AUTOTUNING, COPIED_ARGUMENTS, SLACK, Peak
-from ..core.program import Program, Rehearsal
+from ..core.estimate import SLACK, Peak
+from ..core.ledger import Ledger
 from ..core.sizes import MIB
 from ..machine import bfc
 
-Step = tuple[
-    list[tuple[Hashable, int]], list[Hashable]
-]  # what is allocated, and then what is freed
+# What is allocated, and then what is freed.
+Step = tuple[list[tuple[Hashable, int]], list[Hashable]]
 
 
-def pool_peak(rehearsal: Rehearsal, rules: PoolRules | None, autotunes: bool) -> Peak:
+def pool_peak(ledger: Ledger, rules: PoolRules | None, autotunes: bool) -> Peak:
     """The most that is in use at once."""
-    peak = max(_phases(rehearsal, autotunes), key=lambda phase: phase.bytes)
+    peak = replace(ledger.pool, terms=dict(ledger.pool.terms))
+    if autotunes and ledger.autotuning.bytes > peak.bytes:
+        peak = replace(ledger.autotuning, terms=dict(ledger.autotuning.terms), basis="extrapolated")
     if rules and rules.grows:
-        steps = list(_steps(rehearsal, autotunes))
+        steps = list(_steps(ledger, autotunes))
         replayed = _replay(rules, steps) or _replay(replace(rules, limit=2**62), steps)
         peak.terms[SLACK] = max(0, (replayed or 0) - peak.bytes) // MIB * MIB
     return peak
 
 
-def least_limit(rehearsal: Rehearsal, rules: PoolRules, autotunes: bool) -> int:
+def least_limit(ledger: Ledger, rules: PoolRules, autotunes: bool) -> int:
     """The smallest pool that serves every request. Holes can make it far more than the peak."""
-    steps = list(_steps(rehearsal, autotunes))
+    steps = list(_steps(ledger, autotunes))
 
     def serves(limit: int) -> bool:
         return _replay(replace(rules, limit=limit), steps) is not None
@@ -41,48 +42,18 @@ def least_limit(rehearsal: Rehearsal, rules: PoolRules, autotunes: bool) -> int:
     return high
 
 
-def _phases(rehearsal: Rehearsal, autotunes: bool) -> Iterator[Peak]:
-    for program in rehearsal.programs:
-        held = {
-            "resident arrays": program.resident_per_device,
-            "arrays made with the env": rehearsal.held,
-        }
-        running = {
-            "outputs and scratch": program.plan.added,
-            "constants copied in": program.copied_constants,
-            COPIED_ARGUMENTS: program.copied_arguments,
-        }
-        yield Peak({**held, **running}, f"running {program.name}")
-        if autotunes and program.autotuning:
-            terms = {**held, AUTOTUNING: max(map(sum, program.autotuning))}
-            yield Peak(terms, f"autotuning {program.name}", "extrapolated")
-
-
-def _steps(rehearsal: Rehearsal, autotunes: bool) -> Iterator[Step]:
-    # Small arrays are left out, but for one that takes the first region as they would.
+def _steps(ledger: Ledger, autotunes: bool) -> Iterator[Step]:
+    # The smallest arrays are left out, but for one that takes the first region as they would.
     yield [("small", 1)], []
-    yield from map(_briefly, rehearsal.earlier)
-    yield [("held", rehearsal.held)], []
-    by_size = sorted(rehearsal.programs, key=lambda program: program.plan.bytes)
-    programs, compiled = {(p.name, p.site): p for p in by_size}, set()
-    for call in rehearsal.calls:
-        program = programs[call.name, call.site]
-        yield [], list(call.freed)
-        yield [(owner, size) for owner, size in call.made], []
-        if autotunes and id(program) not in compiled:
-            compiled.add(id(program))
-            yield from (_briefly(sizes) for sizes in program.autotuning)
-        yield from _call(program, [(owner, size) for owner, size in call.outputs])
+    for step in ledger.steps:
+        yield [], list(step.freed)
+        yield [(number, size) for number, size in step.made], []
+        yield from map(_briefly, step.tuning if autotunes else ())
+        yield _briefly([step.scratch])
 
 
 def _briefly(sizes: list[int]) -> Step:
     return [("brief", size) for size in sizes if size], ["brief"]
-
-
-def _call(program: Program, outputs: list[tuple[Hashable, int]]) -> Iterator[Step]:
-    yield _briefly([program.copied_arguments, program.copied_constants])[0], []
-    yield sorted(outputs, key=lambda output: -output[1]), []
-    yield _briefly([program.plan.scratch])
 
 
 def _replay(rules: PoolRules, steps: list[Step]) -> int | None:
@@ -91,5 +62,6 @@ def _replay(rules: PoolRules, steps: list[Step]) -> int | None:
     for requests, freed in steps:
         if (served := bfc.allocate_all(pool, requests)) is None:
             return None
-        pool, peak = bfc.free(served, freed), max(peak, served.in_use)
+        peak = max(peak, served.in_use) if requests else peak
+        pool = bfc.free(served, freed) if freed else served
     return peak

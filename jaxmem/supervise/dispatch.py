@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict, replace
 
 from .. import protocol as said
+from ..core.ledger import Ledger
 from ..core.program import Program
 from ..core.sizes import MIB
 from ..machine import allocator, versions
@@ -68,19 +69,19 @@ class Dispatcher:
             case said.Progress():
                 state.progress.append(message)
                 monitor.event("progress", **asdict(message))
-            case said.CallbackEnded(name, host, pool):
-                for kept, size in ((run.callback_growth, host), (run.callback_pool_growth, pool)):
-                    kept[name] = [*kept.get(name, [])[-7:], size]
             case said.TrainerImported(name):
                 state.trainer_imported = name
-            case said.TrainerCalled():
-                self._on_trainer_called(message, peer)
+            case said.TrainerCalled():  # a trial shortens only the first call
+                peer.send(said.TrainerTurn(first=not state.trainer_was_called))
+                state.trainer_was_called = True
             case said.Description():
-                state.description, state.trainer_peer = message, peer
-                state.training.add(peer.pid)
-                state.peak_before_trainer = run.host_peak
-            case said.Rehearsed() | said.NotPlannable():
-                state.answers.append(message)
+                self._on_description(message, peer)
+            case said.TargetWanted():
+                peer.send(said.TargetConfig(self._launch.target_config(state)))
+            case said.ProgramPlanned(program, eager):
+                self._on_planned(program, eager, peer)
+            case said.LedgerSoFar(ledger):
+                self._on_ledger(ledger, peer)
             case said.TrainerReturned():
                 state.returned, state.trainer_programs = message, list(run.programs)
                 state.trainer_had_company = bool(monitor.tree.beside(peer.pid))
@@ -90,10 +91,6 @@ class Dispatcher:
                 state.failures[peer.pid] = message, monitor.elapsed
             case said.InputRejected(text):
                 state.bad_input = text
-
-    @property
-    def _is_planning(self) -> bool:
-        return self._launch.task.mode == "plan" and self._state.description is not None
 
     @property
     def _claimed(self) -> int:
@@ -115,8 +112,7 @@ class Dispatcher:
     def _on_compile_started(self, compiling: said.CompileStarted) -> None:
         self._state.compilations += 1
         self._note_if_new("compile", compiling.name, compiling.site)
-        shown = not compiling.eager and not self._is_planning
-        self._enter(f"compiling {compiling.name}" if shown else self._run.phase)
+        self._enter(self._run.phase if compiling.eager else f"compiling {compiling.name}")
 
     def _on_compile_ended(self, compiled: said.CompileEnded) -> None:
         self._monitor.read()
@@ -124,7 +120,7 @@ class Dispatcher:
         self._enter(self._run.phase)
         self._run.idle_heap = max(self._run.idle_heap, compiled.idle_heap)
         self._note_if_new("compiled", compiled.name, compiled.site)
-        if not compiled.eager and not self._is_planning:
+        if not compiled.eager:
             seconds = round(compiled.seconds, 2)
             self._monitor.event("compiled", name=compiled.name, site=compiled.site, seconds=seconds)
 
@@ -145,12 +141,39 @@ class Dispatcher:
         if pool.peak is not None:
             self._run.pool_peak = max(self._run.pool_peak or 0, pool.peak)
 
-    def _on_trainer_called(self, call: said.TrainerCalled, peer: Peer) -> None:
-        first = not self._state.trainer_calls
-        self._state.trainer_calls.append((peer.pid, call))
-        # While one trainer is planned, another waits. In a trial it runs, unshortened.
-        if first or self._launch.task.mode == "trial":
-            peer.send(said.TrainerTurn(first))
+    def _on_description(self, description: said.Description, peer: Peer) -> None:
+        state = self._state
+        if state.description is None or not self._launch.is_sizing:
+            state.description, state.trainer_peer = description, peer
+        state.training.add(peer.pid)
+        if self._launch.task.mode == "plan":
+            state.waiting.append(peer)
+            if state.proceed:
+                state.proceed_with(state.proceed.settings)
+
+    def _on_planned(self, program: Program, eager: bool, peer: Peer) -> None:
+        self._note_if_new("run", program.name, program.site)
+        self._keep(program)
+        if not eager:
+            self._on_own_program(program, peer, "planning")
+
+    def _on_ledger(self, ledger: Ledger, peer: Peer) -> None:
+        state, run, pid = self._state, self._run, peer.pid
+        before, state.ledgers[pid] = state.ledgers.get(pid), ledger
+        state.beside[pid] = max(state.beside.get(pid, 0), self._monitor.tree.used_beside(pid))
+        if calls := ledger.count - (before.count if before else 0):
+            state.heap.append((self._monitor.elapsed, ledger.held))
+            state.calls_since_new += calls
+            state.program_at, run.gated = time.monotonic(), True
+            run.calls.update(ledger.calls)
+        state.last_site = ledger.site or state.last_site
+
+    def _on_own_program(self, program: Program, peer: Peer, doing: str) -> None:
+        self._run.own_programs += 1
+        self._state.training.add(peer.pid)
+        self._state.last_site = program.site
+        self._require_choices_applied()
+        self._enter(f"{doing} {program.name}")
 
     def _on_program(self, ready: said.ProgramReady, peer: Peer) -> None:
         run, monitor, program = self._run, self._monitor, ready.program
@@ -175,12 +198,8 @@ class Dispatcher:
         self._note_promise(ready, reading)
         self._keep(program)
         monitor.event("program", name=program.name, site=program.site, bytes=program.plan.bytes)
-        if not ready.eager and not self._is_planning:
-            run.own_programs += 1
-            self._state.training.add(peer.pid)
-            self._state.last_site = program.site
-            self._require_choices_applied()
-            self._enter(f"running {program.name}")
+        if not ready.eager:
+            self._on_own_program(program, peer, "running")
         if ready.waits:
             peer.send(self._ruling(program, short, reading))
 

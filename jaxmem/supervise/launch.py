@@ -1,6 +1,6 @@
 """How to start one watched run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,6 +8,7 @@ from ..core.budget import Budget
 from ..machine import nvml
 from ..protocol import Task
 from .sandbox import Sandbox
+from .state import JobState
 
 Output = Literal["log", "inherit", "stderr"]
 
@@ -25,6 +26,7 @@ class Launch:
     explains: bool = False  # whether the gate attributes large programs that it lets through
     refuses: bool = True  # if not, the gate never holds a program up, and only the watchdog guards
     sandbox: Sandbox | None = None
+    target_config: Callable[[JobState], str] = lambda _: ""  # for a card that is not here
 
     @property
     def is_sizing(self) -> bool:

@@ -2,18 +2,11 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
+from ..core.ledger import Ledger
 from ..core.program import Program
-from ..protocol import (
-    Description,
-    Failure,
-    NotPlannable,
-    PoolReading,
-    Progress,
-    Rehearsed,
-    TrainerCalled,
-    TrainerReturned,
-)
+from ..protocol import Description, Failure, PoolReading, Proceed, Progress, TrainerReturned
 from .gatekeeper import Demand
 from .server import Peer
 
@@ -28,19 +21,21 @@ class JobState:
 
     # Its trainer.
     trainer_imported: str | None = None
-    trainer_calls: list[tuple[int, TrainerCalled]] = field(default_factory=list)  # with the pid
+    trainer_was_called: bool = False
     description: Description | None = None
     trainer_peer: Peer | None = None
-    answers: list[Rehearsed | NotPlannable] = field(default_factory=list)
+    waiting: list[Peer] = field(default_factory=list)  # dry runs that have described their job
+    proceed: Proceed | None = None
     returned: TrainerReturned | None = None
     trainer_programs: list[Program] = field(default_factory=list)  # those up to its return
-    peak_before_trainer: int = 0
     trainer_had_company: bool = False  # when it returned, something else was running
 
     # Its processes, by id.
     with_jax: set[int] = field(default_factory=set)
     training: set[int] = field(default_factory=set)  # have a trainer, or programs of their own
     failures: dict[int, tuple[Failure, float]] = field(default_factory=dict)  # with the time
+    ledgers: dict[int, Ledger] = field(default_factory=dict)
+    beside: dict[int, int] = field(default_factory=dict)  # the most that the others added to one
     program_at: float = 0.0  # when one last ran a program, by the monotonic clock
     refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None
@@ -56,3 +51,9 @@ class JobState:
     untouched: dict[int, int] = field(default_factory=dict)  # by process
     # As `Run.host_promised`, but read while earlier programs ran, and so perhaps too high.
     promised_early: int = 0
+
+    def proceed_with(self, settings: dict[str, Any]) -> None:
+        """Let a dry run go on, with these settings for each trainer that it calls."""
+        self.proceed = Proceed(settings)
+        while self.waiting:
+            self.waiting.pop().send(self.proceed)

@@ -32,8 +32,6 @@ class Trainer:
     preset: ClassVar[Settings] = {}
     # Always reported, even at the trainer's default, and whole numbers of at least 1.
     sizes: tuple[str, ...] = ("num_envs",)
-    # The name of the program that trains.
-    epoch: str | None = None
     # Settings that name a folder to write to.
     outputs: tuple[str, ...] = ()
     grows_with: ClassVar[Mapping[str, str]] = {}
@@ -70,21 +68,9 @@ class Trainer:
         """The changes that make a trial of the job; None if it has to run unshortened."""
         return None
 
-    def callbacks_left(self, settings: Settings) -> int:
-        """How many more times the whole job calls each callback than its trial does."""
-        return max(settings.get("num_evals", 1) - TRIAL_EVALS, 0)
-
     def possible_growth(self, settings: Settings) -> int:
         """The most that the trainer itself may leak over the run, too slowly for a trial to show."""
         return 0
-
-    def expected_roles(self, settings: Settings) -> set[str]:
-        """The roles of the programs that a plan must have."""
-        return set()
-
-    def compiled_twice(self, settings: Settings, jax: tuple[int, ...]) -> set[str]:
-        """The names of the programs that this version of JAX compiles twice."""
-        return set()
 
     def advice(self, group: str, settings: Settings) -> Advice:
         """How to shrink one group of a plan."""

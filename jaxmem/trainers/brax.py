@@ -9,7 +9,6 @@ from .base import Advice, Settings, Trainer
 
 
 class BraxTrainer(Trainer):
-    epoch = "training_epoch"
     programs: ClassVar[Mapping[str, tuple[str, str]]] = {
         "reset": ("reset", "reset"),
         "training_epoch": ("training_epoch", "epoch"),
@@ -34,17 +33,6 @@ class BraxTrainer(Trainer):
             if settings.get(name, 0) < 0:
                 raise BadInput(f"{name} must not be negative.")
         super().validate(settings, devices)
-
-    def expected_roles(self, settings: Settings) -> set[str]:
-        evaluates = settings.get("run_evals", True) and settings.get("num_evals", 1) > 0
-        return {"reset", "epoch", *(["evaluation"] if evaluates else [])}
-
-    def compiled_twice(self, settings: Settings, jax: tuple[int, ...]) -> set[str]:
-        """From jax 0.8, the arrays of a pmap's first call are placed unlike those of later calls."""
-        evals = settings.get("num_evals", 1)
-        epochs = max(evals - 1, 1) * max(settings.get("num_resets_per_eval", 0), 1)
-        calls = {"training_epoch": epochs, "evaluation": evals}
-        return {name for name, count in calls.items() if count > 1 and jax >= (0, 8)}
 
     def advice(self, group: str, settings: Settings) -> Advice:
         if group != groups.RESULTS:

@@ -75,8 +75,7 @@ def report_empty_loops() -> None:
 
     def noting(*args: Any, **params: Any) -> Any:
         if params.get("length") == 0:
-            stack = ((frame.f_code.co_filename, frame.f_lineno) for frame in frames.stack())
-            send(EmptyLoop(frames.user_line(stack)))
+            send(EmptyLoop(frames.here()))
         return bind(*args, **params)
 
     scan_p.bind = noting

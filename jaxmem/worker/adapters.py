@@ -1,7 +1,4 @@
-"""Call a known trainer in the child. Its description, free of JAX, is in `trainers/`.
-
-Private Brax names used here: each trainer's `_unpmap`.
-"""
+"""Call a known trainer in the child. Its description, free of JAX, is in `trainers/`."""
 
 import contextlib
 import importlib
@@ -30,24 +27,6 @@ class Adapter:
 
     def default_networks(self) -> Callable[..., Any]:
         return inspect.signature(self.train()).parameters["network_factory"].default
-
-    @contextlib.contextmanager
-    def on_shapes(self) -> Iterator[None]:
-        """Stand-ins for the two steps that handle device buffers themselves."""
-        import jax
-        import jax.numpy as jnp
-
-        def replicate(tree: Any, devices: Any) -> Any:
-            return jax.tree.map(lambda x: jnp.stack([x] * len(devices)), tree)
-
-        def first(tree: Any) -> Any:
-            return jax.tree.map(lambda x: x[0], tree)
-
-        with (
-            patched(jax, "device_put_replicated", replicate),
-            patched(self.module, "_unpmap", first),
-        ):
-            yield
 
 
 @contextlib.contextmanager

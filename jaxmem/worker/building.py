@@ -1,6 +1,5 @@
 """A job with its env built and the user's choices checked and applied."""
 
-import dis
 import functools
 import inspect
 from collections.abc import Callable
@@ -29,9 +28,9 @@ class BuiltJob:
     env_args: dict[str, Any]
     env_defaults: dict[str, Any]
 
-    @property
-    def adapter(self) -> Adapter | None:
-        return Adapter(self.trainer) if self.trainer.module else None
+    def call(self, settings: dict[str, Any]) -> Any:
+        env = {} if self.env is None else {"environment": self.env}
+        return self.train(**env, **settings)
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -54,11 +53,6 @@ class BuiltJob:
             self.env_defaults,
             self.devices(),
         )
-        if not _does_nothing(self.settings.get("policy_params_fn")):
-            description.gaps.append(unplanned("callback", "host", "policy_params_fn"))
-        if self.adapter is None:
-            what = "what the trainer does after it first reads a result"
-            description.gaps.append(unplanned("not-planned", "host", what))
         for name in ("vision", "madrona_backend"):
             if self.settings.get(name):
                 description.fixed_size = f"{name}=True"
@@ -82,7 +76,7 @@ def build(job: Job, choices: Choices) -> BuiltJob:
     changes = checked(train, choices.settings, "setting")  # before the env, which may be slow
     env_args = {**job.env_args, **choices.env_args}
     env_defaults: dict[str, Any] = {}
-    if is_env(job.env):
+    if job.env is None or is_env(job.env):
         if env_args:
             raise BadInput("The env is already built, so it takes no env arguments.")
         env = job.env
@@ -127,10 +121,3 @@ def _plain(value: Any) -> Any:
 
 def _plain_defaults(fn: Callable[..., Any]) -> dict[str, Any]:
     return {name: p.default for name, p in parameters(fn).items() if is_plain(p.default)}
-
-
-def _does_nothing(fn: Any) -> bool:
-    if not inspect.isfunction(fn):
-        return fn is None
-    idle = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST", "DELETE_FAST"}
-    return {step.opname for step in dis.get_instructions(fn)} <= idle

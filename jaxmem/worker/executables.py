@@ -31,10 +31,13 @@ def note_gpu_passes(executable: Any, program: Program) -> None:
         program.autotuning = [[program.plan.bytes, program.plan.bytes]]
 
 
-def attribute_executable(executable: Any, program: Program) -> tuple[Attribution, list[Buffer]]:
+def attribute_executable(
+    executable: Any, program: Program, names: dict[int, str] | None = None
+) -> tuple[Attribution, list[Buffer]]:
     """The attribution and the embedded constants. A failure here never costs the plan."""
     try:
-        return attribute(executable.hlo_modules()[0].as_serialized_hlo_module_proto(), program)
+        serialized = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
+        return attribute(serialized, program, names or {})
     except Exception as error:
         note = f"XLA's description of {program.name} could not be read ({type(error).__name__})."
         return Attribution({UNATTRIBUTED: program.plan.bytes}, note=note), []

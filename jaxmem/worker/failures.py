@@ -44,7 +44,8 @@ def report(error: BaseException) -> None:
     if not isinstance(error, Exception):
         return
     described = traceback.TracebackException.from_exception(error)
+    in_dry_run = any(f.filename.startswith(f"{OWN_FOLDER}/dry/") for f in described.stack)
     described.stack[:] = [f for f in described.stack if not f.filename.startswith(OWN_FOLDER)]
     summary = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:500]
     text = "".join(described.format())[-20_000:]
-    send(Failure(summary, text, exhausted(error)))
+    send(Failure(summary, text, exhausted(error), in_dry_run))

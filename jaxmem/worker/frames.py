@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from types import FrameType
 
 from ..core.paths import is_installed, shorten
@@ -11,8 +12,7 @@ from ..core.paths import is_installed, shorten
 OWN_FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PLUMBING = (
     OWN_FOLDER,
-    os.path.join(os.path.dirname(OWN_FOLDER), "chunking.py"),
-    os.path.join(os.path.dirname(OWN_FOLDER), "api.py"),
+    *(os.path.join(os.path.dirname(OWN_FOLDER), it) for it in ("chunking.py", "api.py", "ledger/")),
     "<frozen",
 )
 _LIBRARIES = (
@@ -26,15 +26,21 @@ _LIBRARIES = (
     "chex",
     "distrax",
     "absl",
+    "numpy",
+    "orbax",
+    "tqdm",
 )
 _STDLIB = sysconfig.get_path("stdlib")
+_short = lru_cache(maxsize=4096)(shorten)
 
 
+@lru_cache(maxsize=4096)
 def is_plumbing(path: str) -> bool:
     in_stdlib = path.startswith(_STDLIB) and not is_installed(path)
     return in_stdlib or path.startswith(_PLUMBING) or "/jax/_src/" in path
 
 
+@lru_cache(maxsize=4096)
 def is_library(path: str) -> bool:
     """A user's env may be an installed package too, so only the frameworks count."""
     return is_installed(path) and shorten(path).split("/")[0] in _LIBRARIES
@@ -42,13 +48,22 @@ def is_library(path: str) -> bool:
 
 def user_line(frames: Iterable[tuple[str, int]]) -> str | None:
     """The innermost line of the user's code; else the innermost of a library's."""
-    lines = [frame for frame in frames if not is_plumbing(frame[0])]
-    best = [frame for frame in lines if not is_library(frame[0])] or lines
-    return f"{shorten(best[0][0])}:{best[0][1]}" if best else None
+    best = None
+    for frame in frames:
+        if not is_plumbing(frame[0]):
+            if not is_library(frame[0]):
+                return f"{_short(frame[0])}:{frame[1]}"
+            best = best or frame
+    return f"{_short(best[0])}:{best[1]}" if best else None
 
 
-def stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
+def here(frame: FrameType | None = None) -> str | None:
+    """The user's line that is being run: in this thread, or in that of `frame`."""
+    return user_line((it.f_code.co_filename, it.f_lineno) for it in stack(frame))
+
+
+def stack(start: FrameType | None = None) -> Iterator[FrameType]:
+    frame: FrameType | None = start or sys._getframe(1)
     while frame:
         yield frame
         frame = frame.f_back

@@ -42,9 +42,6 @@ _WORTH_ASKING = MIB
 _SHARED_ALIGNMENT = 64  # on the CPU, XLA reads a NumPy array in place only if it is aligned so
 _ANONYMOUS = re.compile(r"_?fun|<lambda>|_lambda_?|[<_]unnamed.*|wrapped|parallel computation")
 
-compilations: Counter[str] = Counter()  # by name, while a job is being sized
-requested: list[list[int]] = []  # of the pool, by each large program that has run
-
 
 def attach() -> None:
     task = channel().task
@@ -56,8 +53,9 @@ def attach() -> None:
         from jax._src import compiler
         from jax._src.interpreters import pxla
 
-        Gate(Activity() if sizing else None).install(pxla.ExecuteReplicated)
-        compiler.compile_or_get_cached = _announcing(compiler.compile_or_get_cached, sizing)
+        if task.mode != "plan":
+            Gate(Activity() if sizing else None).install(pxla.ExecuteReplicated)
+            compiler.compile_or_get_cached = announcing(compiler.compile_or_get_cached, sizing)
         watch_backends(task)
         if sizing:
             keep_whole_stacks()
@@ -77,7 +75,7 @@ def keep_whole_stacks() -> None:
     jax.config.update("jax_traceback_in_locations_limit", 100)
 
 
-def _identify(name: str) -> tuple[str, str | None, bool]:
+def identify(name: str) -> tuple[str, str | None, bool]:
     """The function's name, its call site, and whether it is eager."""
     caller = frames.caller()
     name = re.sub(r"^(?:jit|pmap)[(_](.*?)\)?$", r"\1", name.strip('"'))
@@ -102,13 +100,12 @@ def _is_eager(name: str) -> bool:
     )
 
 
-def _announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[..., Any]:
+def announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[..., Any]:
     def announce(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         name, site, eager = "a program", None, True
         with contextlib.suppress(Exception):
             pool.watch()
-            name, site, eager = _identify(str(module.operation.attributes["sym_name"]))
-        compilations.update([name] if sizing else [])
+            name, site, eager = identify(str(module.operation.attributes["sym_name"]))
         send(CompileStarted(name, site, eager))
         started = time.monotonic()
         try:
@@ -165,7 +162,7 @@ def _admit(executor: Any, args: Any) -> None:
     import jax
 
     executable = executor.xla_executable
-    name, site, eager = _identify(executor.name)
+    name, site, eager = identify(executor.name)
     label = None if eager else f"{name} at {site}"
     executor.keepalive = _Seen(label, executor.has_unordered_effects, executor.keepalive)
     stats, devices = executable.get_compiled_memory_stats(), executable.local_devices()
@@ -193,9 +190,6 @@ def _admit(executor: Any, args: Any) -> None:
     if ready.pool and ready.pool.reserved is not None:
         ready.regions = regions.layout(pool.fullest(devices))
         ready.requests = _requests(executor, used, program)
-        requested.append(ready.requests)
-    elif (task := channel().task) and task.card_is_absent:
-        requested.append(_requests(executor, used, program))
     ruling = channel().ask(ready)
     if ruling == Ruling("settle"):
         waited = _wait_for(jax.live_arrays())

@@ -1,5 +1,6 @@
 """What a traced program shows that its plan does not: constants, callbacks and Warp."""
 
+import inspect
 import math
 import re
 from collections.abc import Iterator
@@ -12,11 +13,11 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from ..core.program import CONSTANTS, FOREIGN_CALLS, HOST_CALLBACKS, Buffer
 from ..core.sizes import KIB
-from .frames import user_line
+from ..source.blocks import only_reports
+from .frames import is_plumbing, user_line
 
 _SMALLEST_LISTED = 4 * KIB
 _MOST_LISTED = 64
-_EXAMPLE_SIZE = 2**16
 
 
 def size_of(array: Any) -> int:
@@ -28,17 +29,11 @@ def buffer_of(array: Any, group: str, label: str, source: str | None = None) -> 
     return Buffer(size_of(array), list(array.shape), dtype, group, label, source)
 
 
-def _inner(equation: Any) -> Iterator[Any]:
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
     for value in equation.params.values():
         for item in value if isinstance(value, tuple | list) else [value]:
             if isinstance(item, ClosedJaxpr | Jaxpr):
                 yield item
-
-
-def has_loops(equation: Any) -> bool:
-    return equation.primitive.name in ("scan", "while") or any(
-        has_loops(inside) for jaxpr in _inner(equation) for inside in jaxpr.eqns
-    )
 
 
 def source_of(equation: Any) -> str | None:
@@ -56,7 +51,7 @@ def _first_reader(jaxpr: Any, variable: Any) -> str | None:
 
 
 def _reader_within(equation: Any, position: int) -> str | None:
-    for inner in _inner(equation):
+    for inner in inner_jaxprs(equation):
         body = getattr(inner, "jaxpr", inner)
         at = position - (len(equation.invars) - len(body.invars))
         if 0 <= at < len(body.invars) and (line := _first_reader(body, body.invars[at])):
@@ -64,9 +59,9 @@ def _reader_within(equation: Any, position: int) -> str | None:
     return source_of(equation)
 
 
-def passed_constants(lowered: Any) -> int:
+def passed_constants(module: Any) -> int:
     """The bytes of the constants that a lowered program takes as arguments. It embeds the others."""
-    functions = lowered.compiler_ir().body.operations
+    functions = module.body.operations
     main = next(op for op in functions if str(op.attributes["sym_name"]) == '"main"')
     if "arg_attrs" not in main.attributes:
         return 0
@@ -81,12 +76,6 @@ def passed_constants(lowered: Any) -> int:
     return size
 
 
-def embeds_constants() -> bool:
-    """Whether this JAX puts a closed-over array into the program, as a small example shows."""
-    table = np.arange(_EXAMPLE_SIZE, dtype=np.float32)
-    return not passed_constants(jax.jit(lambda index: jax.numpy.take(table, index)).lower(0))
-
-
 def listed(constants: list[Buffer]) -> list[Buffer]:
     """The largest, and one entry that stands for the rest."""
     largest, rest = constants[:_MOST_LISTED], constants[_MOST_LISTED:]
@@ -95,16 +84,29 @@ def listed(constants: list[Buffer]) -> list[Buffer]:
     return [*largest, replace(rest[0], bytes=sum(c.bytes for c in rest), count=len(rest))]
 
 
+def _only_reports(callback: Any) -> bool:
+    """Whether the function inside JAX's wrappers prints or logs, and keeps nothing."""
+    for _ in range(6):
+        code = getattr(callback, "__code__", None)
+        if code and not is_plumbing(code.co_filename):
+            return only_reports(code.co_filename, code.co_firstlineno)
+        if callback is print or (code and "print" in code.co_name):
+            return True
+        inner = getattr(callback, "callback_func", None) or getattr(callback, "func", None)
+        callback = inner or (code and inspect.getclosurevars(callback).nonlocals.get("callback"))
+    return False
+
+
 class Contents:
     """The constants of a traced program, largest first, and what it calls outside XLA."""
 
     def __init__(self, closed: Any) -> None:
         self.constants: list[Buffer] = []
-        self.numpy_bytes = 0
         self.unseen: set[str] = set()
         # The objects are kept, or their ids and addresses could be given to others.
         self._visited: dict[object, Any] = {}
         self._visit(closed)
+        self._visited.clear()
         self.constants.sort(key=lambda constant: -constant.bytes)
 
     def _visit(self, closed: Any) -> None:
@@ -121,10 +123,11 @@ class Contents:
                     self._add(operand.val, _reader_within(equation, position))
             name = equation.primitive.name
             if name in ("pure_callback", "io_callback", "debug_callback", "buffer_callback"):
-                self.unseen.add(HOST_CALLBACKS)
+                if not _only_reports(equation.params.get("callback")):
+                    self.unseen.add(HOST_CALLBACKS)
             elif name == "ffi_call":
                 self.unseen.add(FOREIGN_CALLS)
-            for inner in _inner(equation):
+            for inner in inner_jaxprs(equation):
                 self._visit(inner)
 
     def _is_new(self, value: Any) -> bool:
@@ -140,4 +143,3 @@ class Contents:
 
     def _add(self, value: Any, source: str | None) -> None:
         self.constants.append(buffer_of(value, CONSTANTS, "constant", source))
-        self.numpy_bytes += 0 if isinstance(value, jax.Array) else size_of(value)

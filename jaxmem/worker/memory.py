@@ -2,33 +2,40 @@
 
 import contextlib
 import ctypes
+import os
 import re
 import resource
 import sys
 
-from ..core.sizes import GIB
+from ..core.sizes import GIB, KIB
 
 # Python's small objects are not malloc's. They take 16 to 512 bytes; a dict or a tuple about this.
 _PYTHON_OBJECT = 64
+_SIZES = re.compile(rb"\n(VmHWM|VmRSS|RssAnon|VmSwap):\s+(\d+)")
 
 
-def _status(name: str) -> int:
-    with open("/proc/self/status") as file:
-        found = re.search(rf"{name}:\s+(\d+)", file.read())
-    return int(found[1]) * 1024 if found else 0
+def _status() -> dict[bytes, int]:
+    file = os.open("/proc/self/status", os.O_RDONLY)  # unbuffered: a dry run reads it at each call
+    text = os.read(file, 8192)
+    os.close(file)
+    return {b"VmSwap": 0, **{name: int(size) * KIB for name, size in _SIZES.findall(text)}}
 
 
 def rss() -> int:
-    return _status("VmRSS") + _status("VmSwap")
+    status = _status()
+    return status[b"VmRSS"] + status[b"VmSwap"]
 
 
-def take_peak() -> int:
-    """The high-water mark since the last call, or since the start where it cannot be reset."""
+def take_peak() -> tuple[int, int]:
+    """RSS now; and its high-water mark since the last call, or the start where that cannot be reset."""
+    status = _status()
+    now = status[b"VmRSS"] + status[b"VmSwap"]
     # gVisor has neither VmHWM nor clear_refs. Elsewhere ru_maxrss may be the parent's.
-    peak = max(_status("VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, rss())
-    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
-        file.write("5")
-    return peak
+    peak = status.get(b"VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
+    if peak > now:
+        with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", 0) as file:
+            file.write(b"5")
+    return now, max(now, peak)
 
 
 class _MallInfo(ctypes.Structure):
@@ -50,15 +57,12 @@ def heap_in_use() -> int:
     return words[4] + words[7] if words else rss()  # hblkhd + uordblks
 
 
-def python_objects() -> int:
-    return _PYTHON_OBJECT * sys.getallocatedblocks()
-
-
 def untouched() -> int:
     """What malloc has handed out and nothing has written to yet, such as a new `np.zeros`."""
-    words = _malloc_info()
-    held = words[0] + words[4] + python_objects() if words else 0  # arena + hblkhd
-    return max(0, held - (_status("RssAnon") or _status("VmRSS")) - _status("VmSwap"))
+    words, status = _malloc_info(), _status()
+    objects = _PYTHON_OBJECT * sys.getallocatedblocks()
+    held = words[0] + words[4] + objects if words else 0  # arena + hblkhd
+    return max(0, held - status.get(b"RssAnon", status[b"VmRSS"]) - status[b"VmSwap"])
 
 
 def idle_heap() -> int:

@@ -11,8 +11,6 @@ from ..protocol import InputRejected, Task, TrainerCalled, TrainerImported, Trai
 from . import frames, training
 from .building import build
 from .channel import channel, leave, send
-from .last_step import is_last_step
-from .main import serve
 
 
 def intercept(name: str, module: ModuleType) -> None:
@@ -27,7 +25,7 @@ def intercept(name: str, module: ModuleType) -> None:
 
     @functools.wraps(train)
     def intercepted(*args: Any, **kwargs: Any) -> Any:
-        first = task.mode != "train" and _is_first_call()
+        first = task.mode == "plan" or (task.mode == "trial" and _is_first_call())
         if not first and not task.choices:
             return train(*args, **kwargs)
         settings = dict(inspect.signature(train).bind(*args, **kwargs).arguments)
@@ -38,21 +36,17 @@ def intercept(name: str, module: ModuleType) -> None:
 
 
 def _is_first_call() -> bool:
-    turn = channel().ask(TrainerCalled(frames.site(frames.caller()), is_last_step()))
+    turn = channel().ask(TrainerCalled(frames.site(frames.caller())))
     return isinstance(turn, TrainerTurn) and turn.first
 
 
 def _train(job: Job, task: Task, first: bool) -> Any:
     """A trial shortens the first call, and the script then goes on."""
-    if task.mode in ("plan", "observe"):
-        serve(task, lambda: job)
     try:
         built = build(job, task.choices)
     except BadInput as error:
         send(InputRejected(str(error)))
         leave(2)
-    if first or task.mode == "train":
+    if task.mode == "train":
         send(built.describe())
-    return (
-        training.run(built, task) if first else built.train(environment=built.env, **built.settings)
-    )
+    return training.run(built, task) if first else built.call(built.settings)

@@ -4,11 +4,12 @@ Private JAX names used here: `xla_bridge.backends`.
 """
 
 import os
+import traceback
 from typing import Any
 
 from ..machine import allocator
-from ..protocol import AllocatorSettings, Task
-from .channel import send
+from ..protocol import AllocatorSettings, GateFailed, Task
+from .channel import leave, send
 
 
 def watch_backends(task: Task) -> None:
@@ -19,6 +20,8 @@ def watch_backends(task: Task) -> None:
     def first_call() -> Any:
         xla_bridge.backends = backends
         _before_backends(task)
+        if task.mode == "plan":
+            _start_dry_run(task)
         return backends()
 
     xla_bridge.backends = first_call
@@ -33,6 +36,17 @@ def _before_backends(task: Task) -> None:
             os.environ[name] = settled[name]
         else:
             os.environ.pop(name, None)
-    if task.card_is_absent:  # whatever the script asks for, there is only the CPU to start
+    if task.card == "absent":  # whatever the script asks for, there is only the CPU to start
         jax.config.update("jax_platforms", "cpu")
     send(AllocatorSettings(settled))
+
+
+def _start_dry_run(task: Task) -> None:
+    try:
+        from .dry.start import start
+
+        start(task)
+    except (ImportError, AttributeError, KeyError, TypeError) as error:  # a private name has moved
+        traceback.print_exc()
+        send(GateFailed(f"{type(error).__name__}: {error}"))
+        leave(4)

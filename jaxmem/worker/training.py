@@ -1,36 +1,36 @@
-"""Really train: briefly for a trial, or to the end for `run`."""
+"""Call the trainer: whole for a dry run or for `run`, and briefly for a trial."""
 
 import contextlib
-import gc
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 from ..job.signature import parameters
-from ..protocol import CallbackEnded, Note, Progress, Task, TrainerReturned
-from . import memory, pool
+from ..protocol import Note, Proceed, Progress, Task, TrainerReturned
+from . import pool
 from .building import BuiltJob
-from .channel import send
+from .channel import channel, send
 
 
 def run(built: BuiltJob, task: Task) -> Any:
     settings = dict(built.settings)
-    if task.mode != "train":
+    if task.mode == "plan":  # the supervisor chooses the size once it knows the job
+        answer = channel().ask(built.describe())
+        settings.update(answer.settings if isinstance(answer, Proceed) else {})
+    elif task.shortens:
         description = built.describe()
-        short = built.trainer.shorten({**description.defaults, **description.settings})
-        settings.update((task.mode == "trial" and short) or {})
-        if not task.writes_are_discarded:
-            settings.update(dict.fromkeys(built.trainer.outputs))
-        if settings.get("policy_params_fn"):
-            settings["policy_params_fn"] = _metered(
-                "policy_params_fn", settings["policy_params_fn"]
-            )
-    if "progress_fn" in parameters(built.train):
-        own = settings.get("progress_fn")
-        if own and task.mode == "trial":
-            own = _metered("progress_fn", own)
-        settings["progress_fn"] = _reporting(own, settings.get("num_timesteps"))
-    result = built.train(environment=built.env, **settings)
+        settings.update(
+            built.trainer.shorten({**description.defaults, **description.settings}) or {}
+        )
+    if task.mode != "plan":
+        send(built.describe())
+    if task.mode != "train" and not task.writes_are_discarded:
+        settings.update(dict.fromkeys(built.trainer.outputs))
+    if "progress_fn" in parameters(built.train) and task.mode != "plan":
+        settings["progress_fn"] = _reporting(
+            settings.get("progress_fn"), settings.get("num_timesteps")
+        )
+    result = built.call(settings)
     pool.report()
     send(TrainerReturned(bool(task.policy_path and _save(result, task.policy_path))))
     return result
@@ -46,37 +46,6 @@ def _reporting(own: Callable[..., None] | None, total: Any) -> Callable[..., Non
             own(step, metrics, *rest)
 
     return progress
-
-
-def _metered(name: str, callback: Callable[..., Any]) -> Callable[..., Any]:
-    """A trial makes few callbacks, so what each one keeps is measured, to be scaled up."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        import jax
-
-        def copy(leaf: Any) -> Any:
-            is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
-            return jax.device_put(leaf, may_alias=False).block_until_ready() if is_array else leaf
-
-        jax.block_until_ready(args)
-        before = _held()
-        # It is given copies, or keeping its arguments would look like keeping nothing.
-        result = callback(*jax.tree.map(copy, args), **kwargs)
-        host, device = (now - then for now, then in zip(_held(), before, strict=True))
-        send(CallbackEnded(name, host, device))
-        return result
-
-    return call
-
-
-def _held() -> tuple[int, int]:
-    """Bytes in use on the host, and in arrays on other devices."""
-    import jax
-
-    gc.collect()
-    arrays = jax.live_arrays() if jax.default_backend() != "cpu" else []
-    host = memory.heap_in_use() + memory.python_objects()
-    return host, sum(array.nbytes for array in arrays)
 
 
 def _save(result: Any, path: str) -> str | None:

@@ -26,7 +26,10 @@ _ARGUMENTS = (
 )
 
 
-def attribute(serialized: bytes, program: Program) -> tuple[Attribution, list[Buffer]]:
+def attribute(
+    serialized: bytes, program: Program, names: dict[int, str]
+) -> tuple[Attribution, list[Buffer]]:
+    """`names` has the variables that hold the arguments, where they are known."""
     module = Module(serialized)
     liveness = Liveness(module)
     merged: dict[tuple[object, ...], Buffer] = {}
@@ -36,7 +39,7 @@ def attribute(serialized: bytes, program: Program) -> tuple[Attribution, list[Bu
         if not 0 < value.array.bytes <= left:
             continue
         left -= value.array.bytes
-        buffer = _describe(module, value, program.role)
+        buffer = _describe(module, value, program.role, names)
         key = (buffer.group, buffer.label, buffer.source, buffer.type, buffer.stacked_at)
         if (twin := merged.setdefault(key, buffer)) is not buffer:
             twin.bytes, twin.count = twin.bytes + buffer.bytes, twin.count + 1
@@ -93,7 +96,7 @@ def _origin(module: Module, value: Value) -> tuple[Value, Instruction]:
     return value, op
 
 
-def _describe(module: Module, value: Value, role: str) -> Buffer:
+def _describe(module: Module, value: Value, role: str, names: dict[int, str]) -> Buffer:
     buffer = Buffer(value.array.bytes, value.array.dims, value.array.dtype)
     origin, op = _origin(module, value)
     name = op.op_name.replace("\\", "")
@@ -114,7 +117,8 @@ def _describe(module: Module, value: Value, role: str) -> Buffer:
     if value.is_result:
         buffer.traits.append("result")
     if op.opcode == "parameter" and not origin.loops:
-        buffer.label = re.sub(r"^(?:donated|kept)\[.(.*).\]$", r"\1", name) or "an argument"
+        name = names.get(op.parameter, name)
+        buffer.label = name or "an argument"
         head = re.split(r"\W", buffer.label)[0]
         known = (group for pattern, group in _ARGUMENTS if re.search(pattern, head))
         buffer.group = next(known, groups.ARGUMENTS if name else groups.CONSTANTS)

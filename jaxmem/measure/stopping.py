@@ -1,17 +1,15 @@
-"""Size a job that cannot be planned, by running it under the gate."""
+"""When to stop a dry run or a trial that has not ended."""
 
-from typing import Any
+from collections.abc import Callable
 
-from ..core.estimate import COPIED_ARGUMENTS, Estimate, Peak
 from ..core.sizes import MIB
-from ..record.model import Run
 from ..sizing.growth import growth_of
 from ..sizing.trend import is_flat
 from ..supervise.watch import Watch
 
 # All in seconds of running programs that it had run before.
 # A script that has not ended by then is stopped, unless --timeout gives it longer.
-USUAL_WAIT = 60.0
+USUAL_WAIT, DRY_RUN_WAIT = 60.0, 120.0
 # A script that grows is given this long, if that would take it past the budget.
 GROWING_WAIT = 240.0
 # With --assume-steady, flat memory ends the wait. The short one is for a job that keeps calling a
@@ -52,7 +50,9 @@ class StopPolicy:
     def __init__(self, watch: Watch, time_given: float | None, stops_if_steady: bool) -> None:
         self._watch, self._time_given, self._stops_if_steady = watch, time_given, stops_if_steady
         self._next = 0.0
-        self.stopped = self.steady = False
+        self._wait = DRY_RUN_WAIT if watch.launch.task.mode == "plan" else USUAL_WAIT
+        self.stopped = self.steady = self.had_enough = False
+        self.is_enough: Callable[[], bool] = lambda: False  # if so, flat memory ends the wait
 
     def __call__(self) -> bool:
         watch = self._watch
@@ -66,14 +66,31 @@ class StopPolicy:
     def _has_seen_enough(self) -> bool:
         watch, state = self._watch, self._watch.state
         known_for = watch.elapsed - state.new_at
+        self.had_enough = self.steady and not state.compilations and self.is_enough()
+        if self.had_enough or (known_for >= LONG_WAIT and self._is_over_budget()):
+            return True
         if self._stops_if_steady and self.steady and not state.compilations:
             return known_for >= (SHORT_WAIT if self._is_in_main_loop() else LONG_WAIT)
-        if self._time_given or known_for < USUAL_WAIT or not has_been_busy(watch, USUAL_WAIT):
+        if self._time_given or known_for < self._wait or not has_been_busy(watch, self._wait):
             return False
         timeline = watch.recorder.timeline
         growth = growth_of(timeline)
         room = watch.launch.budget.host.bytes - timeline.samples[-1].host
         return not growth or known_for + room / growth.rate > GROWING_WAIT
+
+    def _is_over_budget(self) -> bool:
+        """Then a dry run has its verdict, and the rest would only make the figure more exact."""
+        budget = self._watch.launch.budget
+        pool = budget.device.pool.bytes if budget.device else 0
+        return (
+            not self._time_given
+            and any(
+                max(it.host.bytes, it.in_use + it.untouched) > budget.host.bytes
+                or it.pool.bytes > pool
+                for it in self._watch.state.ledgers.values()
+            )
+            and has_been_busy(self._watch, LONG_WAIT)
+        )
 
     def _is_in_main_loop(self) -> bool:
         state, run = self._watch.state, self._watch.run
@@ -81,38 +98,3 @@ class StopPolicy:
         # A script that has imported a Brax trainer is probably still on its way to it.
         expects_more = state.trainer_imported and not state.description
         return state.calls_since_new >= 3 and largest >= run.host_peak / 4 and not expects_more
-
-
-def estimate_from(
-    run: Run, settings: dict[str, Any], env_args: dict[str, Any], card: str | None
-) -> Estimate:
-    """The larger of what was measured and what the gate saw planned."""
-    host = Peak({"measured peak": run.host_peak}, run.phase, "measured")
-    largest = max(run.programs, key=lambda p: p.resident + p.added * p.devices, default=None)
-    if largest and run.host_promised:
-        added = min(largest.plan.added * largest.devices, run.host_promised)
-        copied = min(largest.copied_arguments * largest.devices, run.host_promised - added)
-        rest = run.host_promised - added - copied
-        arrays = min(largest.plan.arguments * largest.devices - copied, rest)
-        terms = {
-            "held when the program started": rest - arrays,
-            "resident arrays": arrays,
-            "outputs and scratch": added,
-            **({COPIED_ARGUMENTS: copied} if copied else {}),
-        }
-        host = Peak(terms, f"running {largest.name}")
-        if run.host_peak > run.host_promised:
-            terms["measured beyond any plan"] = run.host_peak - run.host_promised
-            host.basis = "measured"
-    estimate = Estimate(settings, host, run.programs, env_args, at_least=run.outcome != "ok")
-    estimate.idle_heap = run.idle_heap
-    if card and run.platform not in (None, "cpu"):
-        estimate.card = card
-        if run.pool_peak is None and run.pool_promised is None:  # an allocator without statistics
-            terms = {"outputs and scratch": estimate.plan_bytes}
-        else:
-            promised = run.pool_promised or 0
-            terms = {"outputs and scratch": max(promised, run.pool_peak or 0)}
-        measured = (run.pool_peak or 0) >= terms["outputs and scratch"]
-        estimate.pool = Peak(terms, run.phase, "measured" if measured else "planned")
-    return estimate

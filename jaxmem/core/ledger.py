@@ -1,0 +1,46 @@
+"""What the dry run of one process found."""
+
+from dataclasses import dataclass, field
+
+from .estimate import Peak
+from .gap import Gap
+
+
+@dataclass
+class PoolStep:
+    """What one call asks of a device's pool, in order. An array is [its number, its bytes]."""
+
+    freed: list[int] = field(default_factory=list)  # since the step before
+    tuning: list[list[int]] = field(default_factory=list)  # as `Program.autotuning`
+    made: list[list[int]] = field(default_factory=list)
+    scratch: int = 0
+
+
+def _nothing() -> Peak:
+    return Peak({}, "starting")
+
+
+@dataclass
+class Ledger:
+    """Peaks have no allowances yet. Those of the pool are of the fullest device."""
+
+    host: Peak = field(default_factory=_nothing)
+    host_if_queued: Peak = field(default_factory=_nothing)  # if the device is slower than Python
+    pool: Peak = field(default_factory=_nothing)
+    autotuning: Peak = field(default_factory=_nothing)
+    steps: list[PoolStep] = field(default_factory=list)
+    course: list[list[int]] = field(default_factory=list)  # [calls so far, host, pool]
+    count: int = 0  # of all calls
+    calls: dict[str, int] = field(default_factory=dict)  # of the job's own programs
+    gaps: list[Gap] = field(default_factory=list)
+    site: str | None = None  # where the job is now
+    held: int = 0  # now, by malloc and in arrays
+    in_use: int = 0  # now, of host RAM
+    untouched: int = 0  # what malloc has handed out and nothing has written to yet
+    running_peak: int = 0  # the host's highest point outside compilation
+    start: int = 0  # RSS before the first large compilation
+    idle_heap: int = 0
+    # What compiling each program cost, as `ProgramPlanned.heap`. A later size reuses it.
+    heaps: dict[str, list[int]] = field(default_factory=dict)
+    cached: bool = False
+    was_read: bool = False  # the job has read a made-up value

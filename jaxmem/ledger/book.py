@@ -1,0 +1,205 @@
+"""Count the arrays that a dry run makes and drops, and keep the peak of each account."""
+
+import itertools
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from ..core import estimate as terms
+from ..core.estimate import Peak
+from ..core.ledger import Ledger
+from ..core.program import NUMPY, Buffer, Program
+from ..core.sizes import KIB, MIB
+from .course import Course
+from .queue import Queue
+from .steps import Steps
+
+LISTED = 64 * KIB  # a smaller array is counted, but not named
+_UNIT = 256  # the pool rounds each request up to this
+_NOTABLE = 16 * MIB
+_BETWEEN = "the job's own code runs"
+
+
+@dataclass(eq=False)
+class Block:
+    """The memory of one array. It counts from `Book.add` until it is released or dropped."""
+
+    size: int  # on each device
+    devices: tuple[int, ...]
+    shape: tuple[int, ...] = ()
+    dtype: object = ""
+    site: str | None = None
+    on_card: bool = False
+    is_hollow: bool = False  # it takes no real memory
+    from_host: bool = False
+    read_by: int = 0  # the last queued call that takes it
+    number: int = 0
+    book: "Book | None" = None
+
+    def release(self) -> None:
+        book, self.book = self.book, None
+        if book:
+            book.remove(self)
+
+    __del__ = release
+
+
+class Process(Protocol):
+    """What the book has to ask of the process that it is kept in."""
+
+    def take_peak(self) -> tuple[int, int]:
+        """RSS now, and its highest since the last call."""
+
+    def site(self) -> str | None: ...
+
+    def name(self, blocks: list[Block], with_numpy: bool) -> list[Buffer]: ...
+
+
+class Book:
+    def __init__(self, process: Process, clock: Callable[[], float] = time.monotonic) -> None:
+        self.ledger, self.queue, self.lock = Ledger(), Queue(), threading.RLock()
+        self.owed = 0  # what compilations would have kept, had they been real and not cut down
+        self.host = 0  # arrays in host RAM
+        self.hollow = 0  # those of them that are not in RSS
+        self.real = 0  # arrays that are in RSS, whichever account they belong to
+        self.pools: Counter[int] = Counter()
+        self.calls = 0
+        self._process, self._clock = process, clock
+        self._steps, self._course, self._numbers = Steps(), Course(), itertools.count(1)
+        self._listed: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
+        self._most = (0, 0)  # `host` and `hollow` at their highest since the last look
+        self._named: dict[str, int] = {}  # each account's bytes when its arrays were last named
+        self._looking = False
+        self._floor = process.take_peak()
+
+    @property
+    def pool(self) -> int:
+        return max(self.pools.values(), default=0)
+
+    def add(self, block: Block) -> Block:
+        with self.lock:
+            block.book, block.number = self, block.number or next(self._numbers)
+            self._count(block, 1)
+            if block.size >= LISTED:
+                self._listed[block.number] = block
+            self._most = max(self._most, (self.host, self.hollow))
+        return block
+
+    def remove(self, block: Block) -> None:
+        with self.lock:
+            if not block.on_card and self._most[0] - self.host + block.size >= _NOTABLE:
+                self.look()  # or it would be added to a peak that comes after it
+                self._most = (0, 0)
+            self._count(block, -1)
+            if self._listed.get(block.number) is block:
+                del self._listed[block.number]
+            if block.from_host:
+                self.queue.keep(block.size * len(block.devices), block.read_by)
+
+    def _count(self, block: Block, sign: int) -> None:
+        whole = sign * block.size * len(block.devices)
+        self.real += 0 if block.is_hollow else whole
+        if block.on_card:
+            for device in block.devices:
+                self.pools[device] += sign * -(-block.size // _UNIT) * _UNIT
+        else:
+            self.host += whole
+            self.hollow += whole if block.is_hollow else 0
+
+    def look(self, phase: str = _BETWEEN, rise: int | None = None) -> tuple[int, int]:
+        """Enter the highest point since the last look. Returns RSS now, and at that point.
+
+        `rise` is how far a compilation that was left out would have raised RSS.
+        """
+        with self.lock:
+            now, peak = self._process.take_peak()
+            peak = max(peak, self._floor[1], now + (rise or 0))
+            (host, hollow), self._most = max(self._most, (self.host, self.hollow)), (0, 0)
+            self._floor = (self._floor[0], 0)
+            base = terms.BASE if phase == _BETWEEN else terms.COMPILER
+            self._offer_host({base: peak + self.owed - host + hollow, terms.RESIDENT: host}, phase)
+            return now, peak
+
+    def call(self, program: Program, on_card: bool, devices: Sequence[int], copied: int) -> None:
+        """`program` is about to run. `copied` is what its NumPy arguments take on each device."""
+        with self.lock:
+            self.calls += 1
+            now, phase = self.look()[0], f"running {program.name}"
+            if on_card:
+                held = max(self.pools[device] for device in devices)
+                added = {terms.ADDED: program.plan.added, terms.COPIED_ARGUMENTS: copied}
+                self._offer("pool", {terms.RESIDENT: held - copied, **added}, phase)
+                self._course.note(self.calls, 0, held + program.plan.added)
+                return
+            found = {
+                terms.BASE: now + self.owed - self.host + self.hollow,
+                terms.RESIDENT: self.host - copied * len(devices),
+                terms.ADDED: program.plan.added * len(devices),
+                terms.COPIED_ARGUMENTS: copied * len(devices),
+            }
+            self._offer_host(found, phase)
+
+    def tune(self, program: Program) -> None:
+        """The autotuner tries out kernels while it compiles `program`."""
+        with self.lock:
+            taken = max(map(sum, program.autotuning))
+            found = {terms.RESIDENT: self.pool, terms.AUTOTUNING: taken}
+            self._offer("autotuning", found, f"autotuning {program.name}")
+            self._steps.add(self._on_first_card(), self.pools[0], tuning=program.autotuning)
+
+    def step(self, calls: int, added: int, scratch: int = 0) -> None:
+        """Arrays have been made on a card, by the `calls`th call of a program, or by a transfer."""
+        with self.lock:
+            self._offer("pool", {terms.RESIDENT: self.pool}, "copying to the device")
+            if self._steps.is_due(calls, added, self.pools[0] + scratch):
+                self._steps.add(self._on_first_card(), self.pools[0], scratch)
+
+    def so_far(self) -> Ledger:
+        with self.lock:
+            self.look()
+            course = [list(point) for point in self._course.points]
+            self.ledger.count, calls = self.calls, dict(self.ledger.calls)
+            return replace(self.ledger, steps=list(self._steps.steps), course=course, calls=calls)
+
+    def _on_first_card(self) -> dict[int, int]:
+        blocks = list(self._listed.values())
+        return {b.number: b.size for b in blocks if b.on_card and 0 in b.devices}
+
+    def _offer_host(self, found: dict[str, int], phase: str) -> None:
+        total = sum(found.values())
+        self._offer("host", found, phase)
+        self._course.note(self.calls, total, self.pool)
+        if terms.COMPILER not in found:
+            self.ledger.running_peak = max(self.ledger.running_peak, total)
+        waiting, scratch = self.queue.held(self._clock())
+        if queued := waiting + max(0, scratch - found.get(terms.ADDED, 0)):
+            self._offer("host_if_queued", {**found, terms.QUEUED: queued}, phase)
+
+    def _offer(self, account: str, found: dict[str, int], phase: str) -> None:
+        before: Peak = getattr(self.ledger, account)
+        total = sum(found.values())
+        if total <= before.bytes or self._looking:
+            return
+        self._looking = True  # naming may collect garbage, and so release arrays
+        try:
+            peak = Peak(found, phase, source=self._process.site(), residents=before.residents)
+            setattr(self.ledger, account, peak)
+            # Naming is slow, and a job that grows has a new peak at each call.
+            if total > self._named.get(account, 0) * (1.05 if phase == before.phase else 1.005):
+                on_card, self._named[account] = account in ("pool", "autotuning"), total
+                blocks = [b for b in list(self._listed.values()) if b.on_card == on_card]
+                peak.residents = self._process.name(blocks, with_numpy=not on_card)
+            self._set_numpy_apart(peak)
+        finally:
+            self._looking = False
+
+    def _set_numpy_apart(self, peak: Peak) -> None:
+        """It is in RSS, but it is no fixed cost. Some of it may not have been touched."""
+        base = terms.BASE if terms.BASE in peak.terms else terms.COMPILER
+        named = sum(buffer.bytes for buffer in peak.residents if buffer.group == NUMPY)
+        if (size := min(named, peak.terms.get(base, 0) - self._floor[0])) >= _NOTABLE:
+            peak.terms = {**peak.terms, base: peak.terms[base] - size, NUMPY: size}

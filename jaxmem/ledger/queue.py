@@ -1,0 +1,44 @@
+"""Calls that would still be waiting or running, were the device slow. JAX does not wait for them."""
+
+from collections import deque
+from typing import NamedTuple
+
+_MOST_IN_FLIGHT = 32  # XLA makes Python wait beyond this
+
+
+class _Call(NamedTuple):
+    number: int
+    ends: float
+    scratch: int
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.last = 0  # the number of the latest call
+        self._calls: deque[_Call] = deque()
+        self._batches: deque[tuple[int, int]] = deque()  # the call that needs it, and its bytes
+
+    def push(self, now: float, seconds: float, scratch: int) -> None:
+        self.last += 1
+        starts = max(now, self._calls[-1].ends) if self._calls else now
+        self._calls.append(_Call(self.last, starts + seconds, scratch))
+        self.wait_for(self.last - _MOST_IN_FLIGHT)
+
+    def keep(self, size: int, call: int) -> None:
+        """The job has let go of an array from the host, which `call` has yet to read."""
+        if self._calls and call >= self._calls[0].number:
+            self._batches.append((call, size))
+
+    def wait_for(self, call: int) -> None:
+        while self._calls and self._calls[0].number <= call:
+            self._calls.popleft()
+        first = self._calls[0].number if self._calls else self.last + 1
+        while self._batches and self._batches[0][0] < first:
+            self._batches.popleft()
+
+    def held(self, now: float) -> tuple[int, int]:
+        """The bytes of the waiting arguments, and of the scratch of the call that runs."""
+        while self._calls and self._calls[0].ends <= now:
+            self.wait_for(self._calls[0].number)
+        scratch = max((call.scratch for call in self._calls), default=0)
+        return sum(size for _, size in self._batches), scratch

@@ -1,0 +1,154 @@
+"""Make arrays that take no memory, and follow every array's buffer through JAX."""
+
+import functools
+import math
+import mmap
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import array as jax_array
+from jax._src.interpreters import pxla
+from jax._src.lib import xla_client as xc
+
+from ...ledger.book import Block
+from .. import frames
+from ..gate import numpy_copies
+from .costs import LARGE_ARRAY
+from .state import DryRun, own
+
+Array = jax_array.ArrayImpl
+put = xc.batched_device_put
+collect = xc._xla.collect_garbage  # XLA lets go of a NumPy array only when it is told to
+
+
+@dataclass(slots=True)
+class Tag:
+    """Kept on an array. Arrays that share a buffer share its blocks."""
+
+    blocks: tuple[Block, ...] = ()
+    made_up: bool = False
+    after: int = 0  # the queued call that writes it
+    is_uniform: bool = False  # as `jnp.ones` is
+
+
+_NO_TAG = Tag()
+
+
+def bare(value: Any) -> Any:
+    """The array inside a key or a mutable reference."""
+    if type(value) is Array:
+        return value
+    value = getattr(getattr(value, "_refs", value), "_buf", value)
+    return getattr(value, "_base_array", value)
+
+
+def tag_of(value: Any) -> Tag:
+    return getattr(bare(value), "_jaxmem", _NO_TAG)
+
+
+def is_hollow(value: Any) -> bool:
+    return any(block.is_hollow for block in tag_of(value).blocks)
+
+
+@functools.cache
+def _zeros(bits: int) -> mmap.mmap:
+    """Pages that cannot be written take no memory, even when they are read."""
+    return mmap.mmap(-1, 1 << bits, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, mmap.PROT_READ)
+
+
+def hollow(shape: Sequence[int], dtype: Any, block: Block) -> Any:
+    """Zeros that hold `block` for as long as anything uses them. XLA takes them without a copy."""
+    view = np.ndarray(shape, dtype, _zeros(max(block.size.bit_length(), 32)))
+    weakref.finalize(view, block.release).atexit = False
+    return view
+
+
+def block_for(run: DryRun, aval: Any, sharding: Any, site: str | None) -> Block:
+    """Not yet counted."""
+    size = math.prod(sharding.shard_shape(aval.shape)) * aval.dtype.itemsize
+    devices = tuple(device.id for device in sharding._addressable_device_assignment)
+    on_card = bool(run.cards) and sharding.memory_kind != "pinned_host"
+    return Block(size, devices, aval.shape, aval.dtype, site, on_card)
+
+
+def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that gives a new array on the buffers of its arguments."""
+
+    def carry(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        given = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])]
+        tags = [tag_of(x) for x in given if isinstance(x, jax.Array)]
+        tag = Tag(
+            tuple({block for tag in tags for block in tag.blocks}),
+            any(tag.made_up for tag in tags),
+            max((tag.after for tag in tags), default=0),
+        )
+        for array in [shard.data for shard in result] if type(result) is list else [result]:
+            if tags and type(bare(array)) is Array and tag_of(array) is _NO_TAG:
+                bare(array)._jaxmem = tag
+        return result
+
+    return carry
+
+
+class Transfers:
+    """Copies to a device and between devices. A large one is hollow."""
+
+    def __init__(self, run: DryRun) -> None:
+        self._run, self._count = run, 0
+        self._copy = xc.batched_copy_array_to_devices_with_sharding
+
+    def install(self) -> None:
+        xc.batched_device_put = self.put
+        xc.batched_copy_array_to_devices_with_sharding = self.copy
+        pxla.batched_device_put = _carrying(pxla.batched_device_put)
+        for module in (jax, jax_array):
+            name = "make_array_from_single_device_arrays"
+            setattr(module, name, _carrying(getattr(module, name)))
+        for name in ("addressable_data", "_rewrap_with_aval_and_sharding"):
+            if hasattr(Array, name):
+                setattr(Array, name, _carrying(getattr(Array, name)))
+        shards = vars(Array)["addressable_shards"]
+        Array.addressable_shards = property(_carrying(getattr(shards, "func", None) or shards.fget))
+
+    def put(self, aval: Any, sharding: Any, xs: Any, devices: Any, *rest: Any, **more: Any) -> Any:
+        if own.active or not xs or not isinstance(aval.dtype, np.dtype):
+            return put(aval, sharding, xs, devices, *rest, **more)
+        run, book, sources = self._run, self._run.book, [tag_of(x) for x in xs]
+        block = block_for(run, aval, sharding, None)
+        block.from_host = not isinstance(xs[0], jax.Array)
+        if block.size > LARGE_ARRAY or is_hollow(xs[0]):
+            block.is_hollow = block.on_card or not block.from_host or numpy_copies(xs, True) > 0
+        if block.is_hollow:
+            xs = [hollow(sharding.shard_shape(aval.shape), aval.dtype, block)] * len(xs)
+            more.pop("force_copy", None)
+        result = put(aval, sharding, xs, devices, *rest, **more)
+        made_up = block.is_hollow or any(tag.made_up for tag in sources)
+        result._jaxmem = Tag((book.add(block),), made_up, max(tag.after for tag in sources))
+        if block.size > LARGE_ARRAY // 64:
+            collect()
+            block.site, self._count = frames.here(), self._count + 1
+            book.look()
+            if block.on_card:
+                book.step(self._count, block.size)
+        return result
+
+    def copy(self, xs: Any, devices: Any, shardings: Any, semantics: Any) -> list[Any]:
+        results = []
+        for x, to, sharding, how in zip(xs, devices, shardings, semantics, strict=True):
+            stays = tuple(to) == x.sharding._addressable_device_assignment
+            stays &= x.sharding.memory_kind == sharding.memory_kind
+            if own.active or (stays and how != xc.ArrayCopySemantics.ALWAYS_COPY):
+                results += self._copy([x], [to], [sharding], [how])
+                results[-1]._jaxmem = tag_of(x)
+            elif is_hollow(x):
+                results.append(self.put(x.aval, sharding, [x] * len(to), list(to), True))
+            else:
+                results += self._copy([x], [to], [sharding], [how])
+                block = self._run.book.add(block_for(self._run, x.aval, sharding, None))
+                results[-1]._jaxmem = Tag((block,), tag_of(x).made_up, tag_of(x).after)
+        return results

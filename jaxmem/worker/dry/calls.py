@@ -1,0 +1,197 @@
+"""Each call of a program: run it if it is small, else enter it in the ledger and skip it."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+from jax._src.interpreters import pxla
+
+from ...core.gap import unplanned
+from ...core.sizes import MIB
+from ...ledger.book import LISTED, Block
+from .. import frames, memory
+from ..channel import send
+from .arrays import Array, Tag, bare, collect, tag_of
+from .costs import LARGE_PROGRAM
+from .lowering import Lowered
+from .outputs import Output
+from .programs import describe
+from .state import DryRun, own, own_work
+
+# A small program stops being run once it has taken this long, or once real arrays pile up.
+_SECONDS_TO_RUN, _SECONDS_TO_SKIP = 2.0, 3e-4
+_MOST_REAL = 256 * MIB
+_CARD_SPEED = 20  # times a slow CPU's, for the queue
+_KEEP_UNIFORM = ("broadcast_in_dim", "convert_element_type", "multiply", "add", "reshape", "stage")
+_MOST_COUNTED = 64
+
+
+class Callee:
+    """One executable. It is kept in the executable's `keepalive`, and so goes when that does."""
+
+    def __init__(self, run: DryRun, executor: Any, args: list[Any]) -> None:
+        self.keepalive, self.has_effects = executor.keepalive, executor.has_unordered_effects
+        self.lowered = next((it for it in self.keepalive or () if isinstance(it, Lowered)), None)
+        run.book.look()
+        planned = describe(run, executor, self.lowered, args)
+        self.program, self.eager = planned.program, planned.eager
+        self.label = f"{self.program.name} at {self.program.site}"
+        is_compiled = bool(self.lowered and self.lowered.compiled)
+        self.is_large = is_compiled or self.program.plan.bytes > 4 * LARGE_PROGRAM
+        self.devices = [device.id for device in executor.xla_executable.local_devices()]
+        handler = executor.out_handler
+        made = zip(handler.out_avals, handler.out_shardings, handler.handlers, strict=True)
+        self.outputs = [Output(run, *output) for output in made]
+        # XLA allocates the largest first.
+        self.order = sorted(range(len(self.outputs)), key=lambda n: -self.outputs[n].size)
+        self.donated = [
+            n for n, gives in enumerate(self.lowered.donated if self.lowered else ()) if gives
+        ]
+        self.calls, self.seconds = 0, 0.0
+        if self.is_large and run.cards and not is_compiled:
+            what = f"the plan of {self.program.name} on the card"
+            run.gaps.add(unplanned("not-planned", "device", what, self.program.site))
+        if self.is_large or not self.eager:
+            send(planned)
+        memory.take_peak()  # reading a plan takes memory that the job would not
+        if self.program.autotuning:
+            run.book.tune(self.program)
+
+    def is_skipped(self, made_up: bool, real: int) -> bool:
+        if self.is_large or (made_up and self.lowered and self.lowered.cost.has_while):
+            return True
+        if self.has_effects or self.lowered is None:
+            return False
+        is_slow = self.seconds > max(_SECONDS_TO_RUN, self.calls * _SECONDS_TO_SKIP)
+        return is_slow or (real > _MOST_REAL and self.program.plan.outputs >= LISTED)
+
+
+class Calls:
+    def __init__(self, run: DryRun) -> None:
+        self._run, self._execute = run, pxla.ExecuteReplicated.__call__
+
+    def install(self) -> None:
+        def call(executor: Any, *args: Any) -> Any:
+            return self._execute(executor, *args) if own.active else self._call(executor, args)
+
+        pxla.ExecuteReplicated.__call__ = call
+
+    def _call(self, executor: Any, given: tuple[Any, ...]) -> Any:
+        run, book, kept = self._run, self._run.book, executor.kept_var_idx
+        args = [arg for position, arg in enumerate(given) if position in kept]
+        args += executor.mut.in_mut if executor.mut else ()
+        collect()
+        if not isinstance(callee := executor.keepalive, Callee):
+            with own_work():
+                callee = executor.keepalive = Callee(run, executor, args)
+        # JAX's C++ fast path, which would hide the later calls, skips programs with effects.
+        executor.has_unordered_effects = True
+        tags, site = [tag_of(arg) for arg in args], self._note_call(callee)
+        made_up = any(tag.made_up for tag in tags)
+        if callee.is_skipped(made_up, book.real):
+            results = self._skip(callee, executor, args, tags, site)
+        else:
+            book.call(callee.program, bool(run.cards), callee.devices, 0)
+            results = self._really(callee, executor, given, args)
+            after = max((tag.after for tag in tags), default=0)
+            exact = self._exact(callee, tags) if made_up and not callee.eager else ()
+            for n, (output, result) in enumerate(zip(callee.outputs, results, strict=True)):
+                if type(array := bare(result)) is Array:
+                    block = book.add(output.block(site))
+                    array._jaxmem = Tag((block,), made_up and n not in exact, after)
+            for n in callee.donated:
+                if type(array := bare(args[n])) is Array and array.is_deleted():
+                    array._jaxmem = Tag()
+        if run.cards:
+            book.step(callee.calls, callee.program.plan.added, callee.program.plan.scratch)
+        written = executor.mut.out_mut if executor.mut else [None] * len(results)
+        return [result for n, result in zip(written, results, strict=True) if n is None]
+
+    def _note_call(self, callee: Callee) -> str | None:
+        callee.calls += 1
+        counts, forks = self._run.book.ledger.calls, self._run.forks
+        if not callee.eager and (callee.label in counts or len(counts) < _MOST_COUNTED):
+            counts[callee.label] = counts.get(callee.label, 0) + 1
+        for frame in frames.stack() if forks else ():
+            for fork in forks.get(frame.f_code.co_filename, ()):
+                fork.note_call(frame.f_lineno)
+        return frames.here()
+
+    def _really(self, callee: Callee, executor: Any, given: Any, args: list[Any]) -> list[Any]:
+        started, executor.has_unordered_effects = time.perf_counter(), callee.has_effects
+        try:
+            results = self._execute(executor, *given)
+        finally:
+            executor.has_unordered_effects = True
+        if executor.mut:
+            rest = iter(results)
+            results = [next(rest) if n is None else args[n] for n in executor.mut.out_mut]
+        if results and type(first := bare(results[0])) is Array:
+            with own_work():
+                first.block_until_ready()
+        callee.seconds += time.perf_counter() - started
+        return results
+
+    def _exact(self, callee: Callee, tags: list[Tag]) -> list[int]:
+        """The outputs that depend on no made-up value."""
+        counters = callee.lowered and callee.lowered.counters
+        first = callee.lowered.constant_args if callee.lowered else 0
+        needs = counters.needs.items() if counters else ()
+        return [n for n, reads in needs if not any(tags[first + i].made_up for i in reads)]
+
+    def _skip(
+        self, callee: Callee, executor: Any, args: list[Any], tags: list[Tag], site: str | None
+    ) -> list[Any]:
+        run, book, lowered, program = self._run, self._run.book, callee.lowered, callee.program
+        placed, copied, blocks = args, 0, [block for tag in tags for block in tag.blocks]
+        if len(callee.devices) > 1 or not all(type(bare(arg)) is Array for arg in args):
+            placed = executor.in_handler(args)  # it copies them to where the program needs them
+            fresh = {block for arg in placed for block in tag_of(arg).blocks} - set(blocks)
+            copied, blocks = sum(block.size for block in fresh), [*blocks, *fresh]
+        book.call(program, bool(run.cards), callee.devices, copied)
+        seconds = (lowered.cost.seconds if lowered else 0) / (_CARD_SPEED if run.cards else 1)
+        scratch = 0 if run.cards else program.plan.scratch * len(callee.devices)
+        book.queue.push(time.monotonic(), seconds, scratch)
+        for block in blocks:
+            block.read_by = book.queue.last
+        with own_work():
+            counters = lowered and lowered.counters
+            values = counters.values(args[lowered.constant_args :]) if lowered and counters else {}
+        exact = self._exact(callee, tags) if values else ()
+        is_uniform = callee.eager and program.name in _KEEP_UNIFORM
+        is_uniform = is_uniform and all(tag_of(x).is_uniform or x.size == 1 for x in placed)
+        places = self._donate(callee, placed)
+        results: list[Any] = [None] * len(callee.outputs)
+        for n in callee.order:
+            output, block = callee.outputs[n], callee.outputs[n].block(site)
+            block.number = places[output.size].pop() if places[output.size] else 0
+            results[n] = output.exactly(values[n]) if n in values else output.made_up(block)
+            if type(array := bare(results[n])) is Array:
+                array._jaxmem = Tag((book.add(block),), n not in exact, book.queue.last, is_uniform)
+        for n, result in zip(executor.mut.out_mut if executor.mut else (), results, strict=False):
+            if n is not None:
+                bare(args[n])._replace_with(bare(result))
+                bare(args[n])._jaxmem = tag_of(result)
+        return results
+
+    def _donate(self, callee: Callee, args: list[Any]) -> dict[int, list[int]]:
+        """Delete the arguments whose places outputs take. Returns those places, by size."""
+        room: dict[int, int] = defaultdict(int)
+        given: list[Block] = []
+        for output in callee.outputs if callee.donated and callee.program.plan.aliased else ():
+            room[output.size] += 1
+        for n in callee.donated:
+            blocks = tag_of(args[n]).blocks
+            if blocks and room[blocks[0].size] > 0 and bare(args[n]) is args[n]:
+                room[blocks[0].size] -= 1
+                given.append(blocks[0])
+                args[n].delete()
+                args[n]._jaxmem = Tag()
+        collect()
+        places: dict[int, list[int]] = defaultdict(list)
+        for block in given:
+            if not block.is_hollow:
+                block.release()
+            if block.book is None:  # else a view in NumPy keeps it, and XLA would have to copy
+                places[block.size].append(block.number)
+        return places

@@ -1,0 +1,88 @@
+"""Find the devices to compile for, and show the job the CPU's devices as those cards."""
+
+import sys
+from typing import Any
+
+import jax
+from jax._src import xla_bridge
+from jax._src.lib import xla_client as xc
+
+from ...machine import versions
+from ...protocol import InputRejected, TargetConfig, TargetWanted, Task
+from .. import frames, pool
+from ..channel import channel, leave, send
+from . import cache
+from .state import DryRun
+
+
+def prepare(task: Task) -> None:
+    """Before JAX starts its backends."""
+    platforms = jax.config.jax_platforms
+    if task.card == "here" and platforms and "cpu" not in platforms:
+        jax.config.update("jax_platforms", f"{platforms},cpu")
+    if task.card == "here":
+        jax.config.update("jax_num_cpu_devices", task.devices)
+
+
+def find(task: Task) -> list[Any]:
+    """After it has. Empty for a job on the CPU."""
+    backends, found = xla_bridge.backends(), []
+    pool.watch()
+    if task.card == "absent":
+        found = _absent(len(backends["cpu"].devices()))
+    elif xla_bridge._default_backend is not backends["cpu"]:
+        found = xla_bridge._default_backend.local_devices()
+        cache.target.append((found[0].device_kind, pool.reading(found[:1])))
+    if found:
+        xla_bridge._default_backend = backends["cuda"] = backends["cpu"]
+        xla_bridge.get_backend.cache_clear()
+        xla_bridge.local_devices.cache_clear()
+    return found
+
+
+def _absent(count: int) -> list[Any]:
+    from jax.experimental import topologies
+
+    config = channel().ask(TargetWanted())
+    assert isinstance(config, TargetConfig)
+    cache.target.append(config.text)
+    try:
+        return topologies.get_topology_desc(
+            "jaxmem", "cuda", target_config=config.text, topology=f"1x1x{count}"
+        ).devices
+    except (RuntimeError, NotImplementedError) as error:
+        why = (
+            f"The CUDA plugin of jax {jax.__version__} is installed, but its compiler did not"
+            " start. `jaxmem doctor` shows clashing versions."
+            if versions.has_cuda(versions.installed())
+            else "Planning for a card takes XLA's GPU compiler, which needs no GPU or driver."
+            f" Install jaxmem's `cuda` extra, or: pip install 'jax[cuda12]=={jax.__version__}'."
+        )
+        send(InputRejected(f"{why} JAX said: {str(error).splitlines()[0]}"))
+        leave(2)
+
+
+def disguise(run: DryRun) -> None:
+    """A script may choose its sizes by the kind of device. JAX itself has to see the CPU."""
+    real = xc.Device.platform
+
+    def platform(device: Any) -> str:
+        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        return real.fget(device) if package in ("jax", "jaxlib", "jaxmem") else "gpu"
+
+    def memory_stats(device: Any) -> dict[str, int]:
+        used = {"bytes_in_use": run.book.pools[device.id], "bytes_limit": run.task.pool_limit}
+        return {**used, "peak_bytes_in_use": run.book.ledger.pool.bytes}
+
+    def noting(devices: Any) -> Any:
+        def ask(*args: Any, **kwargs: Any) -> Any:
+            if "cpu" in (*args, *kwargs.values()):
+                run.uses_the_cpu = run.uses_the_cpu or frames.here()
+            return devices(*args, **kwargs)
+
+        return ask
+
+    xc.Device.platform, jax.default_backend = property(platform), lambda: "gpu"
+    jax.devices, jax.local_devices = noting(jax.devices), noting(jax.local_devices)
+    if run.task.card == "absent":
+        xc.Device.memory_stats = memory_stats

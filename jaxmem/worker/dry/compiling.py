@@ -1,0 +1,149 @@
+"""Compile each large program for the target, and enter the compiler's heap in the ledger."""
+
+import contextlib
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jax._src import compiler
+from jax._src.lib import xla_client as xc
+
+from ...core.program import Program
+from ...protocol import Note
+from .. import failures, memory
+from ..channel import send
+from ..gate import announcing, identify
+from ..jaxprs import passed_constants
+from .cache import Cache
+from .lowering import Lowered, by_module
+from .state import DryRun, own
+
+# The same plan in half the time, but another heap: only where the heap is known.
+CHEAP_CODE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}
+_WITHOUT_TRITON = (
+    "A program did not compile for the absent card with Triton's matrix products, so it was planned"
+    " with cuBLAS's. The card's own plan may differ."
+)
+
+
+@dataclass
+class Compiled:
+    cache: Cache
+    passed_constants: int
+    stored: Program | None = None  # what the cache knew of it
+    heap: tuple[int, int, int] = (0, 0, 0)  # how far RSS rose, what it kept, and what lies idle
+    tuning_failed: bool = False
+
+
+class StandIn:
+    """Takes the place of a CPU executable. Whatever else is asked of it, the real one answers."""
+
+    fingerprint = None
+
+    def __init__(self, devices: list[Any], compile_it: Callable[[], Any]) -> None:
+        self._devices, self._compile, self._real = devices, compile_it, None
+
+    def local_devices(self) -> list[Any]:
+        return self._devices
+
+    @property
+    def real(self) -> Any:
+        self._real = self._real or self._compile()
+        return self._real
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith(("_layouts", "_memory_kinds")):  # JAX then takes the CPU's usual ones
+            raise AttributeError(name)
+        return getattr(self.real, name)
+
+
+class Compiling:
+    def __init__(self, run: DryRun) -> None:
+        self._run, self._plain = run, compiler.compile_or_get_cached
+        self._announced = announcing(self._plain, sizing=True)
+        self._before: Counter[str] = Counter()
+
+    def install(self) -> None:
+        compiler.compile_or_get_cached = self.compile
+
+    def compile(self, backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        if own.active:
+            return self._plain(backend, module, *args, **kwargs)
+        name, _, eager = identify(str(module.operation.attributes["sym_name"]))
+        lowered, book = by_module.get(module), self._run.book
+        start = book.look()[0]
+        if lowered is None or not lowered.is_large:
+            executable = self._announced(backend, module, *args, **kwargs)
+            book.look(f"compiling {name}")
+            return executable
+        given = [*args, *kwargs.values()]
+        options = next(it for it in given if isinstance(it, xc.CompileOptions))
+        devices = list(next(it for it in given if isinstance(it, xc.DeviceList)))
+        book.ledger.start = book.ledger.start or start
+        constants = sum(c.bytes for c in lowered.contents.constants) if lowered.contents else 0
+        # What was compiled before leaves heap that this compilation reuses.
+        kind = f"{name} {lowered.cost.operations} {constants}"
+        self._before[kind] += 1
+        facts = (sorted(self._before.items()), options.env_option_overrides)
+        cache = Cache(self._run.task if len(devices) == 1 else None, module, facts)
+        compiled = lowered.compiled = Compiled(cache, passed_constants(module))
+        key = f"{kind} {self._before[kind]}"
+        known = self._run.task.heaps.get(key)
+        if found := cache.restore():
+            (compiled.stored, known), book.ledger.cached = found, True
+        elif known and not self._run.cards and not eager:
+            options.env_option_overrides = [*options.env_option_overrides, *CHEAP_CODE.items()]
+        elif not self._run.cards or self._run.task.card == "absent":
+            known = None
+        weak = weakref.ref(module)  # JAX keeps the executable for as long as the module lives
+
+        def for_target(backend: Any, module: Any) -> Any:
+            if self._run.cards:
+                return self._for_card(module, options, devices, lowered)
+            return self._plain(backend, module, *args, **kwargs)
+
+        executable = StandIn(devices, lambda: announcing(for_target, True)(backend, weak()))
+        real = None if found else executable.real
+        self._enter(name, start, known, compiled)
+        book.ledger.heaps[key] = list(compiled.heap)
+        cache.is_exact = not known and not compiled.tuning_failed
+        return real if real and not self._run.cards else executable
+
+    def _enter(self, name: str, start: int, known: list[int] | None, compiled: Compiled) -> None:
+        book = self._run.book
+        rise = max(0, start + known[0] - memory.rss()) if known else None
+        now, peak = book.look(f"compiling {name}", rise)
+        compiled.heap = (peak - start, now - start, memory.idle_heap())
+        if known:
+            book.owed += known[1] - (now - start)
+            compiled.heap = (known[0], known[1], known[2])
+        book.ledger.idle_heap = max(book.ledger.idle_heap, compiled.heap[2])
+
+    def _for_card(self, module: Any, options: Any, devices: list[Any], lowered: Lowered) -> Any:
+        task, given = self._run.task, list(options.env_option_overrides)
+        cards = xc.DeviceList(tuple(self._run.cards[device.id] for device in devices))
+        build = getattr(compiler, "backend_compile_and_load", None) or compiler.backend_compile
+
+        def attempt(changes: dict[str, Any]) -> Any:
+            options.env_option_overrides = [*given, *changes.items()]
+            return build(cards[0].client, module, cards, options, [])
+
+        if task.card == "here" and task.autotune:
+            try:
+                return attempt({})
+            except Exception as error:
+                # Autotuning runs kernels at full size, which a job that is too large cannot.
+                if not failures.exhausted(error) and "utotun" not in str(error):
+                    raise
+                lowered.compiled.tuning_failed = True
+        try:
+            return attempt(_NO_AUTOTUNING)
+        except Exception:
+            with contextlib.suppress(Exception):
+                executable = attempt({**_NO_AUTOTUNING, "xla_gpu_enable_triton_gemm": False})
+                send(Note(_WITHOUT_TRITON))
+                return executable
+            raise

@@ -1,0 +1,106 @@
+"""Tell a program that can simply run from one to skip; and find the step counters of the latter."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core
+from jax._src.interpreters import partial_eval as pe
+
+from ...core.sizes import MIB
+from ..adapters import patched
+from ..jaxprs import inner_jaxprs, size_of
+
+LARGE_ARRAY = 4 * MIB
+LARGE_PROGRAM = 16 * MIB
+_LONG = 0.25  # seconds on a slow CPU, which does these in one:
+_BYTES, _PRODUCTS, _OPERATIONS = 2e9, 5e9, 2e7
+_WHILE_TRIPS = 100
+_FOR_ONE_DEVICE = ("ffi_call", "pallas_call", "dot_product_attention")
+_MOST_COUNTERS = 32
+
+
+@dataclass
+class Cost:
+    largest: int = 0
+    seconds: float = 0.0
+    operations: int = 0
+    has_while: bool = False
+    is_foreign: bool = False
+
+    def is_large(self, seconds: float = _LONG) -> bool:
+        return self.largest > LARGE_ARRAY or self.seconds > seconds or self.is_foreign
+
+
+def cost_of(closed: Any, known: dict[int, Cost] | None = None) -> Cost:
+    jaxpr, known = getattr(closed, "jaxpr", closed), {} if known is None else known
+    if id(jaxpr) in known:
+        return known[id(jaxpr)]
+    ends = [size_of(v.aval) for v in (*jaxpr.constvars, *jaxpr.invars, *jaxpr.outvars)]
+    cost = known[id(jaxpr)] = Cost(max(ends, default=0), operations=len(jaxpr.eqns))
+    for equation in jaxpr.eqns:
+        name, size = equation.primitive.name, sum(size_of(v.aval) for v in equation.outvars[:8])
+        inside = [cost_of(inner, known) for inner in inner_jaxprs(equation)]
+        trips = _WHILE_TRIPS if name == "while" else equation.params.get("length") or 1
+        cost.seconds += size / _BYTES + _products(equation) / _PRODUCTS + 1 / _OPERATIONS
+        cost.seconds += trips * sum(it.seconds for it in inside)
+        cost.largest = max(
+            [cost.largest, *(size_of(v.aval) for v in equation.outvars)]
+            + [it.largest for it in inside]
+        )
+        cost.operations += sum(it.operations for it in inside)
+        cost.has_while |= name == "while" or any(it.has_while for it in inside)
+        cost.is_foreign |= name.startswith(_FOR_ONE_DEVICE) or any(it.is_foreign for it in inside)
+    return cost
+
+
+def _products(equation: Any) -> float:
+    """Roughly. For a product of two matrices it is exact."""
+    if equation.primitive.name not in ("dot_general", "conv_general_dilated"):
+        return 0
+    return math.sqrt(math.prod(v.aval.size for v in (*equation.invars, *equation.outvars)))
+
+
+class Counters:
+    """The whole-number outputs that come cheaply from small arguments. They are really computed."""
+
+    def __init__(self, closed: Any, devices: int, axis: Any) -> None:
+        self.needs: dict[int, list[int]] = {}  # for each such output, the arguments that it reads
+        jaxpr, consts = getattr(closed, "jaxpr", closed), list(getattr(closed, "consts", ()))
+        outputs = range(len(jaxpr.outvars))
+        whole = [n for n in outputs if _is_counter(jaxpr.outvars[n].aval, devices)]
+        # An effect, such as a callback, would keep all that it reads in the slice.
+        with contextlib.suppress(Exception), patched(pe, "has_effects", lambda _: False):
+            jaxpr, needs = pe.convert_constvars_jaxpr(jaxpr), {}
+            first = len(consts)
+            for n in whole[:_MOST_COUNTERS]:
+                part, used = pe.dce_jaxpr(jaxpr, [n == other for other in outputs])
+                if not (cost := cost_of(part)).is_large(seconds=5) and not cost.has_while:
+                    needs[n] = [i for i, is_used in enumerate(used[first:]) if is_used]
+            part, used = pe.dce_jaxpr(jaxpr, [n in needs for n in outputs])
+            kept = [const for const, is_used in zip(consts, used, strict=False) if is_used]
+            self._reads = [i for i, is_used in enumerate(used[first:]) if is_used]
+
+            def counters(*args: Any) -> Any:
+                return core.eval_jaxpr(part, [], *kept, *args)
+
+            mapped = jax.vmap(counters, axis_name=axis, axis_size=devices) if axis else counters
+            self._compute, self.needs = jax.jit(mapped), needs
+
+    def values(self, args: list[Any]) -> dict[int, Any]:
+        if self.needs:
+            try:
+                found = self._compute(*(args[i] for i in self._reads))
+                return dict(zip(self.needs, map(np.asarray, found), strict=True))
+            except Exception:  # then they are made up like the rest
+                self.needs = {}
+        return {}
+
+
+def _is_counter(aval: Any, devices: int) -> bool:
+    return getattr(getattr(aval, "dtype", None), "kind", "") in ("i", "u", "b") and (
+        aval.size <= devices
+    )

@@ -1,0 +1,84 @@
+"""See each program as JAX lowers it. A large one is lowered for the card, if there is one."""
+
+import functools
+import weakref
+from typing import Any
+
+import numpy as np
+from jax._src.interpreters import mlir
+
+from ...core.program import EMBEDDED_COPIES
+from ..gate import identify
+from ..jaxprs import Contents, size_of
+from .arrays import Array, tag_of
+from .costs import LARGE_PROGRAM, Counters, cost_of
+from .outputs import usual_value
+from .state import DryRun, own, own_work
+
+
+class Lowered:
+    """What only the traced program shows. It travels in the executable's `keepalive`."""
+
+    def __init__(self, name: str, closed: Any, options: dict[str, Any]) -> None:
+        jaxpr, context = getattr(closed, "jaxpr", closed), options["axis_context"]
+        self.cost, self._closed = cost_of(closed), weakref.ref(closed)
+        ends = sum(size_of(v.aval) for v in (*jaxpr.invars, *jaxpr.outvars))
+        # A `while` of the job's may be its whole training.
+        may_be_long = self.cost.has_while and not identify(name)[2]
+        self.is_large = self.cost.is_large() or ends > LARGE_PROGRAM or may_be_long
+        self.contents = Contents(closed) if self.is_large else None
+        self.donated = list(options["donated_args"])
+        self.constant_args = options.get("num_const_args", 0)
+        self.result_names = [_path(name) for name in options.get("result_names") or ()]
+        self.unbuilt = 0
+        self.compiled: Any = None
+        self._devices = options.get("num_replicas", 1) * options.get("num_partitions", 1)
+        self._axis = next(iter(getattr(getattr(context, "axis_env", None), "names", ())), None)
+        if self.is_large:
+            self.counters  # noqa: B018 - now, while the traced program is sure to be there
+
+    @functools.cached_property
+    def counters(self) -> Counters | None:
+        with own_work():
+            return (closed := self._closed()) and Counters(closed, self._devices, self._axis)
+
+
+def _path(result: str | None) -> str:
+    return (result or "").removeprefix("result")
+
+
+by_module: weakref.WeakKeyDictionary[Any, Lowered] = weakref.WeakKeyDictionary()
+
+
+class Lowering:
+    def __init__(self, run: DryRun) -> None:
+        self._run, self._lower = run, mlir.lower_jaxpr_to_module
+        self._constant = mlir._constant_handlers[Array]
+        self._noise, self._unbuilt = np.random.default_rng(0), 0
+
+    def install(self) -> None:
+        mlir.lower_jaxpr_to_module = self.lower
+        mlir.register_constant_handler(Array, self.constant)
+
+    def lower(self, name: str, closed: Any, **options: Any) -> Any:
+        if own.active or options["lowering_parameters"].for_export:
+            return self._lower(name, closed, **options)
+        with own_work():
+            lowered, self._unbuilt = Lowered(name, closed, options), 0
+            if lowered.is_large and self._run.cards:
+                options.update(platforms=("cuda",), backend=self._run.cards[0].client)
+            result = self._lower(name, closed, **options)
+        lowered.unbuilt, by_module[result.module] = self._unbuilt, lowered
+        result.keepalive.append(lowered)
+        return result
+
+    def constant(self, array: Any, *aval: Any) -> Any:
+        """XLA would fold a made-up constant away, so it is given noise, if there is room for it."""
+        tag = tag_of(array)
+        if not tag.made_up or array.size <= 1:
+            return self._constant(array, *aval)
+        if not tag.is_uniform and array.nbytes * EMBEDDED_COPIES <= self._run.task.room:
+            noise = self._noise.integers(0, 2, array.shape, np.uint8)
+            return mlir.ir_constant(noise.astype(array.dtype))
+        self._unbuilt += 0 if tag.is_uniform else array.nbytes
+        return mlir.ir_constant(np.broadcast_to(usual_value(array.dtype), array.shape))

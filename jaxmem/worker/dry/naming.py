@@ -1,0 +1,105 @@
+"""Name arrays by the job's variables that hold them."""
+
+import contextlib
+import inspect
+import itertools
+import sys
+import threading
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...core.program import HELD, NUMPY, Buffer
+from ...ledger.book import LISTED, Block
+from .. import frames, memory
+from ..jaxprs import buffer_of
+from .arrays import Array, bare, tag_of
+
+_MOST_VISITED = 30_000
+_LONG = 8  # the items of a longer list share one name
+_MOST_LISTED = 24
+_OPAQUE = (str, bytes, int, float, type, types.ModuleType, types.FunctionType, types.FrameType)
+
+
+@contextlib.contextmanager
+def locals_of(frame: types.FrameType) -> Iterator[Mapping[str, Any]]:
+    """Before Python 3.13 the frame keeps this copy, and so would keep its arrays alive."""
+    found = frame.f_locals
+    is_ours = sys.getrefcount(found) <= 3  # else the job has called `locals()`
+    try:
+        yield found
+    finally:
+        if is_ours and type(found) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            found.clear()
+
+
+def _job_frame() -> types.FrameType | None:
+    """The job's own thread is the main one, where this is the thread that reports."""
+    is_reporting = threading.current_thread().name == "jaxmem"
+    return sys._current_frames().get(threading.main_thread().ident or 0) if is_reporting else None
+
+
+def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        is_long = len(value) > _LONG**2
+        for key, item in list(itertools.islice(dict.items(value), _MOST_VISITED)):
+            yield f"{name}[{'...' if is_long else repr(key)[:40]}]", item
+    elif isinstance(value, list | tuple | deque):
+        fields = getattr(type(value), "_fields", None)
+        for n, item in enumerate(list(itertools.islice(value, _MOST_VISITED // 3))):
+            part = f".{fields[n]}" if fields else "[...]" if len(value) > _LONG else f"[{n}]"
+            yield name + part, item
+    elif not isinstance(value, _OPAQUE):
+        for key, item in list(object.__getattribute__(value, "__dict__").items()):
+            yield f"{name}.{key}", item
+
+
+def variables() -> tuple[dict[Block, str], list[Buffer]]:
+    """The shortest name of each block, and the NumPy arrays. The user's own variables come first."""
+    stack = [f for f in frames.stack(_job_frame()) if not frames.is_plumbing(f.f_code.co_filename)]
+    stack.sort(key=lambda frame: frames.is_library(frame.f_code.co_filename))
+    waiting: deque[tuple[str, Any]] = deque()
+    for frame in stack:
+        with locals_of(frame) as found:
+            waiting.extend(item for item in list(found.items()) if not item[0].startswith("__"))
+    names, in_numpy, seen = dict[Block, str](), list[Buffer](), set[int]()
+    while waiting and len(seen) < _MOST_VISITED:
+        name, value = waiting.popleft()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if type(value) is Array or type(value).__name__ in ("PRNGKeyArray", "Ref"):
+            for block in tag_of(bare(value)).blocks:
+                names.setdefault(block, name)
+        elif type(value) is np.ndarray:
+            if isinstance(value.base, np.ndarray):
+                waiting.append((name, value.base))
+            elif value.base is None and value.nbytes >= LISTED:
+                in_numpy.append(buffer_of(value, NUMPY, name))
+        else:
+            with contextlib.suppress(Exception):  # it has no attributes, or changes as it is read
+                waiting.extend(_parts(name, value))
+    return names, in_numpy
+
+
+class ThisProcess:
+    take_peak = staticmethod(memory.take_peak)
+
+    def site(self) -> str | None:
+        return frames.here(_job_frame())
+
+    def name(self, blocks: list[Block], with_numpy: bool) -> list[Buffer]:
+        names, found = variables()
+        found = found if with_numpy else []
+        for block in blocks:
+            found.append(buffer_of(block, HELD, names.get(block, "a temporary"), block.site))
+            found[-1].bytes = block.size * (1 if block.on_card else len(block.devices))
+        merged: dict[object, Buffer] = {}
+        for buffer in found:
+            twin = merged.setdefault((buffer.label, buffer.source, buffer.type), buffer)
+            if twin is not buffer:
+                twin.bytes, twin.count = twin.bytes + buffer.bytes, twin.count + 1
+        return sorted(merged.values(), key=lambda buffer: -buffer.bytes)[:_MOST_LISTED]

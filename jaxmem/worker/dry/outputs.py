@@ -1,0 +1,59 @@
+"""Make up the results of a program that is skipped."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core
+
+from ...ledger.book import LISTED, Block
+from .arrays import block_for, hollow, put
+from .state import DryRun
+
+_on_one = (
+    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+)
+
+
+def usual_value(dtype: Any) -> Any:
+    """Finite and not zero, so that logs, means and ratios of it go through."""
+    return np.array({"b": False, "i": 1, "u": 1}.get(dtype.kind, 0.5), dtype)
+
+
+class Output:
+    """One result of a program."""
+
+    def __init__(self, run: DryRun, aval: Any, sharding: Any, handler: Any) -> None:
+        if not hasattr(aval, "dtype") or aval.dtype == jax.dtypes.float0:  # these hold nothing
+            aval = core.ShapedArray(getattr(aval, "shape", (0,)), np.dtype(bool))
+        self._handler, self._sharding, self._shape = handler, sharding, aval.shape
+        self._shard = core.physical_aval(
+            core.ShapedArray(sharding.shard_shape(aval.shape), aval.dtype)
+        )
+        self._places = [
+            (device, _on_one(device, memory_kind=sharding.memory_kind))
+            for device in sharding._addressable_device_assignment
+        ]
+        self._block = block_for(run, aval, sharding, None)
+        self.size, self._usual = self._block.size, None
+
+    def block(self, site: str | None) -> Block:
+        like = self._block
+        return Block(like.size, like.devices, like.shape, like.dtype, site, like.on_card)
+
+    def made_up(self, block: Block) -> Any:
+        shard = self._shard
+        if self.size >= LISTED:
+            block.is_hollow = True
+            return self._of([hollow(shard.shape, shard.dtype, block)] * len(self._places))
+        if self._usual is None:
+            self._usual = np.broadcast_to(usual_value(shard.dtype), shard.shape)
+        return self._of([self._usual] * len(self._places))
+
+    def exactly(self, value: Any) -> Any:
+        parts = self._sharding.addressable_devices_indices_map(self._shape)
+        return self._of([np.asarray(value[parts[device]]) for device, _ in self._places])
+
+    def _of(self, shards: list[Any]) -> Any:
+        placed = zip(shards, self._places, strict=True)
+        return self._handler([put(self._shard, on, [x], [to], True) for x, (to, on) in placed])

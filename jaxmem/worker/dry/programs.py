@@ -1,0 +1,69 @@
+"""Describe a program at its first call."""
+
+from dataclasses import replace
+from typing import Any
+
+from ...core.program import ENV_STATE, FAILED_AUTOTUNING, Program
+from ...ledger.book import LISTED
+from ...protocol import ProgramPlanned
+from ...trainers import TRAINERS
+from .. import frames
+from ..executables import attribute_executable, note_gpu_passes, plan_of
+from ..gate import identify
+from ..jaxprs import buffer_of, listed, size_of
+from .arrays import tag_of
+from .lowering import Lowered
+from .naming import variables
+from .state import DryRun
+
+
+def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> ProgramPlanned:
+    executable, book = executor.xla_executable, run.book
+    name, site, eager = identify(executor.name)
+    name, role = _as_its_trainer_knows_it(name) if not eager else (name, "other")
+    compiled = lowered and lowered.compiled
+    stored = compiled and compiled.stored
+    program = (
+        replace(stored)
+        if stored
+        else Program(name, plan_of(executable.get_compiled_memory_stats()))
+    )
+    program.name, program.site, program.role = name, site, role
+    program.devices = len(executable.local_devices())
+    program.resident_per_device = book.pool if run.cards else book.host // program.devices
+    program.resident = program.resident_per_device * program.devices
+    if not (lowered and lowered.contents and compiled):
+        return ProgramPlanned(program, eager)
+    program.constants = listed(lowered.contents.constants)
+    program.unbuilt_constants, program.passed_constants = lowered.unbuilt, compiled.passed_constants
+    program.unseen = sorted(lowered.contents.unseen) + [FAILED_AUTOTUNING] * compiled.tuning_failed
+    program.compile_peak = book.ledger.start + compiled.heap[0]
+    if role == "reset":
+        results = zip(lowered.result_names, executor.out_handler.out_avals, strict=False)
+        program.state = [
+            replace(buffer_of(aval, ENV_STATE, f"state{path}"), traits=["weak"] * aval.weak_type)
+            for path, aval in results
+            if size_of(aval) >= LISTED
+        ]
+    planned = ProgramPlanned(program, eager, list(compiled.heap))
+    if not stored:
+        known = variables()[0]
+        blocks = [next(iter(tag_of(arg).blocks), None) for arg in args]
+        names = {n: known[block] for n, block in enumerate(blocks) if block in known}
+        program.attribution = attribute_executable(executable, program, names)[0]
+        if run.cards:
+            note_gpu_passes(executable, program)
+        compiled.cache.store(planned)
+    return planned
+
+
+def _as_its_trainer_knows_it(name: str) -> tuple[str, str]:
+    modules = {frame.f_globals.get("__name__") for frame in frames.stack()}
+    caller = frames.caller()
+    for trainer in TRAINERS.values():
+        by_trainer = caller and caller.f_globals["__name__"].startswith(f"{trainer.package}.")
+        if trainer.module in modules and by_trainer:
+            return next(
+                (it for key, it in trainer.programs.items() if key in name), (name, "other")
+            )
+    return name, "other"

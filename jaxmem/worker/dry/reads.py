@@ -1,0 +1,136 @@
+"""Notice when the job reads a made-up value, and what it does with it."""
+
+import contextlib
+import ctypes
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from jax._src.lib import xla_client as xc
+
+from ...core.gap import unplanned
+from ...core.paths import shorten
+from ...ledger.book import LISTED, Block
+from ...ledger.branches import Fork, assumable
+from ...source.uses import Branch, Reading, uses_of
+from .. import frames
+from .arrays import Array, collect, hollow, is_hollow, tag_of
+from .naming import locals_of
+from .state import DryRun, own, own_work
+
+_READINGS: dict[str, Reading] = {"__bool__": "truth", "__index__": "index", "__int__": "count"}
+_BUFFER_METHODS, _GET_BUFFER = 160, 1  # where a type keeps them; and that slot's number
+
+
+def _without_the_buffer_protocol() -> None:
+    """NumPy reads a CPU array through it, unseen. Without it, NumPy asks as it does of a GPU's."""
+    ctypes.pythonapi.PyType_GetSlot.restype = ctypes.c_void_p
+    method = ctypes.pythonapi.PyType_GetSlot(ctypes.py_object(Array), _GET_BUFFER)
+    table = ctypes.c_void_p.from_address(id(Array) + _BUFFER_METHODS).value
+    if not table or (slot := ctypes.c_void_p.from_address(table)).value != method:
+        raise TypeError("jax.Array's buffer protocol is not where it was")
+    slot.value = None
+
+
+class Reads:
+    def __init__(self, run: DryRun) -> None:
+        self._run = run
+        self._known: dict[tuple[Any, int, Reading], tuple[list[Fork], bool]] = {}
+
+    def install(self) -> None:
+        _without_the_buffer_protocol()
+        value, wait, wait_all = (
+            Array._value.fget,
+            Array.block_until_ready,
+            xc.batched_block_until_ready,
+        )
+        for name, reading in _READINGS.items():
+            setattr(Array, name, self._reading(getattr(Array, name), reading))
+        Array._value = property(self._reading(lambda x: self._on_host(x, value), "value"))
+        Array.block_until_ready = lambda x: (self._wait_for([x]), wait(x))[1]
+        xc.batched_block_until_ready = lambda xs: (self._wait_for(xs), wait_all(xs))[1]
+
+    def _wait_for(self, arrays: Any) -> None:
+        with self._run.book.lock:
+            for array in () if own.active else arrays:
+                self._run.book.queue.wait_for(tag_of(array).after)
+
+    def _on_host(self, array: Any, value: Callable[[Any], Any]) -> Any:
+        """From a card or from shards JAX makes a copy, and keeps it with the array."""
+        is_copied = self._run.cards or not array.is_fully_replicated
+        if array._npy_value is None and is_copied and is_hollow(array) and not array.is_deleted():
+            collect()
+            block = Block(array.nbytes, (0,), array.shape, array.dtype, frames.here(), False, True)
+            array._npy_value = hollow(array.shape, array.dtype, self._run.book.add(block))
+            self._run.book.look()
+        return value(array)
+
+    def _reading(self, read: Callable[[Any], Any], reading: Reading) -> Callable[[Any], Any]:
+        def noting(array: Any) -> Any:
+            if own.active or not (tag := tag_of(array)).after | tag.made_up:
+                return read(array)
+            self._wait_for([array])
+            with own_work():
+                result = read(array)
+                steered = self._follow(reading) if tag.made_up else None
+            return steered.steer(result, time.monotonic()) if steered else result
+
+        return noting
+
+    def _follow(self, reading: Reading) -> Fork | None:
+        """Follow the value out through the callers. Returns the test that it decides at once."""
+        book, steered, is_direct, seen_user = self._run.book, None, True, False
+        book.ledger.was_read = True
+        for frame in frames.stack():
+            path = frame.f_code.co_filename
+            if "/jax/_src/numpy/" in path and not path.endswith("array_methods.py"):
+                self._size_gap(frames.here())  # as in `nonzero`, `unique` and `x[mask]`
+            if frames.is_plumbing(path):
+                continue
+            if frames.is_library(path) and (seen_user or not is_direct or reading != "truth"):
+                is_direct = False
+                continue
+            forks, goes_on = self._forks(frame, reading if is_direct else "value")
+            for fork in forks:
+                fork.visit(book.host + book.pool, time.monotonic())
+                steered = fork if fork.is_steered else steered
+            if not goes_on:
+                break
+            is_direct, seen_user = False, True
+        return steered
+
+    def _forks(self, frame: FrameType, reading: Reading) -> tuple[list[Fork], bool]:
+        """The tests that depend on what this line reads, and whether it goes on to the caller."""
+        key, path = (frame.f_code, frame.f_lineno, reading), frame.f_code.co_filename
+        if key in self._known:
+            return self._known[key]
+        uses = uses_of(path, frame.f_lineno, reading, lambda name: _is_small(frame, name))
+
+        def fork(branch: Branch, is_steered: bool) -> Fork:
+            return Fork(branch, f"{shorten(path)}:{branch.line}", is_steered)
+
+        forks = [fork(uses.own, True)] if uses and uses.own else []
+        if frames.is_library(path):  # its tests only check and log; but they must not raise
+            forks = [it for it in forks if any(side.fails for side in it.branch.sides)]
+        elif uses:
+            forks += [fork(branch, False) for branch in uses.later]
+            self._run.forks.setdefault(path, []).extend(forks)
+            if uses.size_at:
+                self._size_gap(f"{shorten(path)}:{uses.size_at}")
+        elif reading != "value":
+            what = "what the job does with a computed value, since its source cannot be read"
+            self._run.gaps.add(assumable(unplanned("depends-on-values", "host", what)))
+        return self._known.setdefault(key, (forks, bool(uses and uses.is_returned)))
+
+    def _size_gap(self, site: str | None) -> None:
+        what = "a size or a count that comes from a computed value"
+        self._run.gaps.add(assumable(unplanned("depends-on-values", "host", what, site)))
+
+
+def _is_small(frame: FrameType, name: str) -> bool:
+    with contextlib.suppress(KeyError), locals_of(frame) as variables:
+        value = variables[name] if name in variables else frame.f_globals[name]
+        return np.isscalar(value) or getattr(value, "nbytes", LISTED) <= 64
+    return False

@@ -1,0 +1,39 @@
+"""What the parts of a dry run share."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...core.gap import Gap
+from ...ledger.book import Book
+from ...ledger.branches import Fork
+from ...protocol import Task
+
+
+class _Own(threading.local):
+    active = False
+
+
+own = _Own()
+
+
+@contextlib.contextmanager
+def own_work() -> Iterator[None]:
+    """JAX behaves as usual in this block, and nothing is counted."""
+    before, own.active = own.active, True
+    try:
+        yield
+    finally:
+        own.active = before
+
+
+@dataclass
+class DryRun:
+    task: Task
+    book: Book
+    cards: list[Any]  # the devices to compile for; none for the CPU
+    gaps: set[Gap] = field(default_factory=set)
+    forks: dict[str, list[Fork]] = field(default_factory=dict)  # by file
+    uses_the_cpu: str | None = None  # where a job on a card asked for it
