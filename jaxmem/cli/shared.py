@@ -72,7 +72,7 @@ def _options(
     ] = False,
 ) -> "Options":
     from ..core.sizes import parse_duration, parse_margin
-    from ..job.config import Config, load_config, split_network
+    from ..job.config import Config, read_config, split_network
     from ..job.options import Choices, Options
     from ..job.target import command_target, parse_target
     from ..job.values import parse_assignments
@@ -82,7 +82,7 @@ def _options(
     if bool(job) == bool(invocation.command):
         raise BadInput("Give one job: a name, like frozen-conv, or `-- python train.py`.")
     target = parse_target(job) if job else command_target(invocation.command)
-    stored = load_config(config) if config else Config()
+    stored, words = read_config(config) if config else (Config(), {})
     changed, network = split_network(parse_assignments(settings or [], "--set"))
     # A command with a placeholder was given its value by the probe that wrote the file.
     kept = {} if target.argv and stored.job and not stored.trainer else stored.settings
@@ -91,6 +91,7 @@ def _options(
         {**stored.env_args, **parse_assignments(env_arg or [], "--env-arg")},
         {**stored.network, **network},
         trainer.lower() if trainer else stored.trainer,
+        words,
     )
     if choices.trainer:
         trainer_named(choices.trainer)

@@ -11,7 +11,9 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ..core.errors import BadInput, unknown
+from .dialects import without_hydra, without_objects, without_target, without_wandb
 from .values import MAX_BYTES, MAX_VALUES, TOO_MANY, normalise, read_yaml
+from .words import Bare, meant, with_switches
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -44,14 +46,24 @@ class Config:
     evidence: dict[str, Any] = field(default_factory=dict)
 
 
+_SECTIONS = {"format", *Config.__dataclass_fields__}
+
+
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a YAML, JSON or TOML file. It never runs code, and leaves `os.environ` alone."""
+    return read_config(path)[0]
+
+
+def read_config(path: str | os.PathLike[str]) -> tuple[Config, dict[str, str]]:
+    """The config, and the words that were read as something else, as `off` is, by their names."""
+    suffix = Path(path).suffix.lower()
     try:
         with open(os.path.expanduser(path), "rb") as file:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise BadInput(f"it is larger than {MAX_BYTES // 1024} KiB")
-        return _interpret(_parse(raw.decode(json.detect_encoding(raw)), Path(path).suffix.lower()))
+        data = _sections(_parse(raw.decode(json.detect_encoding(raw)), suffix))
+        return _interpret(data, quoted=suffix in (".json", ".toml"))
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
@@ -67,8 +79,15 @@ def dump_config(config: Config) -> str:
     head = {"format": FORMAT, "job": data.pop("job"), "trainer": data.pop("trainer")}
     writer, text = YAML(), io.StringIO()
     writer.allow_unicode = False  # unescaped, some kinds of space would read back as plain ones
+    writer.Representer = type("Quoting", (writer.Representer,), {})
+    writer.Representer.add_representer(str, _represent_text)
     writer.dump({**head, **data}, text)
     return text.getvalue()
+
+
+def _represent_text(representer: Any, text: str) -> Any:
+    style = None if meant(Bare(text)) == text else "'"
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 def split_network(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -109,44 +128,53 @@ def _folded(mapping: dict[str, Any]) -> dict[str, Any]:
     return _no_repeats([(key.lower() if key.isupper() else key, v) for key, v in mapping.items()])
 
 
-def _without_config_dicts(value: Any) -> Any:
-    """`yaml.dump` of a ConfigDict keeps the settings under `_fields`."""
-    if not isinstance(value, dict):
-        return value
-    inner = value.get("state", value)
-    if isinstance(inner, dict) and isinstance(inner.get("_fields"), dict):
-        value = inner["_fields"]
-    return {key: _without_config_dicts(item) for key, item in value.items()}
+def _sections(parsed: Any) -> dict[str, Any]:
+    """The file's contents in the form of a safe.yaml."""
+    data = without_objects(normalise(parsed, numbers=False))
+    if isinstance(data, dict) and "format" not in map(str.lower, data):
+        data = normalise(without_hydra(without_wandb(data)), numbers=False)
+    while isinstance(data, dict) and data:
+        data = _folded(data)
+        (first, body), *others = data.items()
+        if others or not isinstance(body, dict) or first in (*_SECTIONS, NETWORK):
+            has_sections = data.keys() & {"format", "settings", "env_args", "environ"}
+            return data if has_sections else {"settings": data}
+        data = without_wandb(body)
+    raise BadInput("it holds no `name: value` settings")
 
 
-def _interpret(parsed: Any) -> Config:
-    data = _without_config_dicts(normalise(parsed, numbers=False))
-    if not isinstance(data, dict) or not data:
-        raise BadInput("it holds no `name: value` settings")
-    data = _folded(data)
-    sections = {"format", *Config.__dataclass_fields__}
-    (first, body), *others = data.items()
-    if not others and isinstance(body, dict) and first not in (*sections, NETWORK):
-        return _interpret(body)
-    if not data.keys() & {"format", "settings", "env_args", "environ"}:
-        data = {"settings": data}
-    for name in data.keys() - sections:
-        raise unknown("section", name, sections)
+def _interpret(data: dict[str, Any], quoted: bool) -> tuple[Config, dict[str, str]]:
+    for name in data.keys() - _SECTIONS:
+        raise unknown("section", name, _SECTIONS)
     version = normalise(data.get("format", FORMAT))
     if version != FORMAT:
         raise BadInput(f"its format is {version!r}, and this jaxmem reads {FORMAT}; upgrade jaxmem")
-    settings, network = split_network(normalise(_folded(_section(data, "settings"))))
-    # jaxmem's own files quote only what is text.
-    env_args = normalise(_section(data, "env_args"), numbers="format" not in data)
-    return Config(
-        settings=settings,
-        env_args=env_args,
+    settings, network = split_network(without_target(_folded(_section(data, "settings"))))
+    network, env_args = {**_section(data, "network"), **network}, _section(data, "env_args")
+    # In jaxmem's own files, text may stand unquoted even where it looks like `no`.
+    is_own = "format" in data
+
+    def read(section: dict[str, Any]) -> dict[str, Any]:
+        return with_switches(meant(normalise(section), not is_own, quoted))
+
+    config = Config(
+        settings=read(settings),
+        env_args=_verbatim(env_args) if is_own else read(env_args),
         environ=_environ(_section(data, "environ")),
-        network={**normalise(_section(data, "network")), **network},
+        network=read(network),
         job=None if data.get("job") is None else str(data["job"]),
         trainer=None if data.get("trainer") is None else str(data["trainer"]),
-        evidence=_section(data, "evidence"),
+        evidence=_verbatim(_section(data, "evidence")),
     )
+    written = {**settings, **network, **env_args}
+    values = {**config.settings, **config.network, **config.env_args}
+    words = {n: str(w) for n, w in written.items() if isinstance(w, str) and values[n] != w}
+    return config, words
+
+
+def _verbatim(section: dict[str, Any]) -> dict[str, Any]:
+    """With `str` in place of `Bare`."""
+    return json.loads(json.dumps(section))
 
 
 def _section(data: dict[str, Any], name: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class Choices:
     env_args: dict[str, Any] = field(default_factory=dict)
     network: dict[str, Any] = field(default_factory=dict)
     trainer: str | None = None
+    words: dict[str, str] = field(default_factory=dict)  # how a config spelled its values
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.env_args or self.network)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..core.errors import BadInput, unknown
+from .words import SWITCH
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -37,9 +38,16 @@ def is_plain(value: Any) -> bool:
 
 
 def checked(
-    fn: Callable[..., Any], given: Mapping[str, Any], what: str, also_named: Iterable[str] = ()
+    fn: Callable[..., Any],
+    given: Mapping[str, Any],
+    what: str,
+    words: Mapping[str, str] | None = None,
+    also_named: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """`given`, under `fn`'s own names and in the types that it asks for."""
+    """`given`, under `fn`'s own names and in the types that it asks for.
+
+    `words` has the config's spelling of a value, for a parameter that wants `off` as text.
+    """
     known = parameters(fn)
     for name in also_named:
         if name not in known and not takes_any_name(fn):
@@ -55,7 +63,13 @@ def checked(
     for written, value in given.items():
         name = written if written in known or written.lower() not in known else written.lower()
         if name in known:
-            result[name] = coerce(name, value, hints.get(name), known[name].default)
+            wanted = hints.get(name), known[name].default
+            try:
+                result[name] = coerce(name, value, *wanted)
+            except BadInput:
+                if not words or written not in words:
+                    raise
+                result[name] = coerce(name, words[written], *wanted)
         elif takes_any_name(fn) and not passes_on:
             result[name] = value
         else:
@@ -80,8 +94,8 @@ def coerce(name: str, value: Any, hint: Any, default: Any) -> Any:
         if takes_code or name.endswith("_fn") or name in ("environment", "eval_env"):
             raise BadInput(f"{name} takes a Python object. Put it in a jaxmem.Job or a script.")
         return value
-    if kind is bool and str(value).lower() in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        return str(value).lower() in ("true", "yes", "on", "1")
+    if kind is bool and str(value).lower() in SWITCH:
+        return SWITCH[str(value).lower()]
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     if kind is str and type(value) in (int, float):

@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError, events
 
 from ..core.errors import BadInput
+from .words import Bare, literal, meant
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -17,15 +18,26 @@ TOO_MANY = f"it has more than {MAX_VALUES} values or {MAX_DEPTH} levels"
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
 
+class PythonName(str):
+    """What a `!!python/name` tag names. It is never imported."""
+
+
 def read_yaml(text: str) -> Any:
     """Plain data only. `!!python/...` tags, as in a ConfigDict dump, are ignored and never run."""
     reader = YAML(typ="safe", pure=True)
 
-    def ignore_tag(constructor: Any, _: str, node: Any) -> Any:
+    def ignore_tag(constructor: Any, tag: str, node: Any) -> Any:
+        if tag.startswith("name:"):
+            return PythonName(tag.removeprefix("name:"))
         build = getattr(constructor, f"construct_{node.id}")
         return build(node) if node.id == "scalar" else build(node, deep=True)
 
+    def mark_bare(constructor: Any, node: Any) -> Any:
+        text = constructor.construct_scalar(node)
+        return text if node.style else Bare(text)
+
     reader.Constructor = type("Untagged", (reader.Constructor,), {})
+    reader.Constructor.add_constructor("tag:yaml.org,2002:str", mark_bare)
     reader.Constructor.add_multi_constructor("tag:yaml.org,2002:python/", ignore_tag)
     try:
         _require_limits(text)
@@ -69,6 +81,8 @@ def normalise(data: Any, numbers: bool = True) -> Any:
             return {str(key).strip(): visit(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [visit(item, depth + 1) for item in value]
+        if isinstance(value, PythonName) and numbers:
+            raise BadInput(f"{value} is a Python object")
         if isinstance(value, float) and math.isnan(value):
             raise BadInput("it holds a value that is not a number (NaN)")
         if value is None or isinstance(value, bool | int | float | str):
@@ -94,11 +108,11 @@ def parse_assignments(items: list[str], flag: str) -> dict[str, Any]:
             raise BadInput(f"{flag} takes name=value, not {item!r}.")
         if text[0] in "[{\"'" or text.lower() in ("true", "false", "null"):
             try:
-                result[name] = normalise(read_yaml(text), numbers=text[0] in "[{")
+                result[name] = meant(normalise(read_yaml(text), numbers=text[0] in "[{"))
             except BadInput as error:
                 raise BadInput(f"Cannot read {flag} {item!r}: {error}.") from None
         else:
-            result[name] = None if text == "None" else _number(text)
+            result[name] = _number(literal(text))
     return result
 
 

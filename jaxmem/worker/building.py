@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..core.errors import BadInput
@@ -73,7 +73,8 @@ def build(job: Job, choices: Choices) -> BuiltJob:
     else:
         trainer = trainer_named(job.trainer)
         train = Adapter(trainer).train()
-    changes = checked(train, choices.settings, "setting")  # before the env, which may be slow
+    # Before the env, which may be slow.
+    changes = checked(train, choices.settings, "setting", choices.words)
     env_args = {**job.env_args, **choices.env_args}
     env_defaults: dict[str, Any] = {}
     if job.env is None or is_env(job.env):
@@ -81,12 +82,13 @@ def build(job: Job, choices: Choices) -> BuiltJob:
             raise BadInput("The env is already built, so it takes no env arguments.")
         env = job.env
     else:
-        env_args = {**job.env_args, **checked(job.env, choices.env_args, "env argument")}
+        chosen = checked(job.env, choices.env_args, "env argument", choices.words)
+        env_args = {**job.env_args, **chosen}
         _require(job.env, env_args, "--env-arg")
         env_defaults = getattr(job.env, "defaults", None) or _plain_defaults(job.env)
         env = job.env(**env_args)
         if isinstance(env, Job):  # a factory of jobs
-            built = build(env, Choices(choices.settings, {}, choices.network))
+            built = build(env, replace(choices, env_args={}, trainer=None))
             built.env_args, built.env_defaults = env_args, env_defaults
             return built
         if trainer.module and not is_env(env):
@@ -98,7 +100,7 @@ def build(job: Job, choices: Choices) -> BuiltJob:
         if not trainer.module:
             raise BadInput("network_factory settings apply only to Brax's trainers.")
         factory = settings.get("network_factory") or Adapter(trainer).default_networks()
-        options = checked(factory, choices.network, "network_factory setting")
+        options = checked(factory, choices.network, "network_factory setting", choices.words)
         settings["network_factory"] = functools.partial(factory, **options)
     env_defaults = {k: v for k, v in env_defaults.items() if is_plain(v)}
     built = BuiltJob(train, trainer, env, settings, env_args, env_defaults)
