@@ -10,6 +10,7 @@ from ..record.timeline import Timeline, thinned
 from . import summary
 from .blocks import Block, Chart, Code, Mark, Paragraph, Section, Table
 from .causes import causes
+from .pasting import command_to_paste
 
 _DRAWN_SAMPLES = 500
 _DRAWN_SPANS = 150
@@ -36,7 +37,7 @@ def sections(opened: Opened) -> list[Section]:
 def _settings(record: Record) -> list[Block]:
     if not record.safe or record.safe.command or not record.next_command:
         return []
-    return [Code(record.next_command, "Train with these settings:")]
+    return command_to_paste(record.next_command, "Train with these settings:")
 
 
 def _limits(record: Record, on_gpu: bool) -> list[tuple[float, str, str]]:
@@ -264,5 +265,5 @@ def _reproduce(record: Record) -> list[Block]:
         ["settings", spell(record.safe.settings if record.safe else record.settings) or "none"],
         ["recorded", record.created],
     ]
-    command: list[Block] = [Code(shlex.join(record.command))] if record.command else []
+    command = command_to_paste(shlex.join(record.command)) if record.command else []
     return [*command, Table(["", ""], rows, "ll")]

@@ -11,6 +11,7 @@ from ..sizing.judge import Judgement, judge
 from ..sizing.model import fit_line
 from .blocks import Block, Code, Headline, Paragraph, Table, Tone
 from .causes import causes
+from .pasting import command_to_paste
 
 _RUN_TITLES = {
     "ok": "Finished",
@@ -204,7 +205,7 @@ def conclusion(record: Record) -> list[Block]:
     if record.nearest:
         blocks.append(_nearest(record.nearest))
     if record.safe and record.safe.command:
-        blocks.append(Code(record.safe.command, "Command:"))
+        blocks += command_to_paste(record.safe.command, "Command:")
     return blocks
 
 
