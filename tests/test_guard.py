@@ -68,12 +68,65 @@ def test_the_job_has_the_terminal_and_gets_ctrl_c_once(cli):
     assert process.wait(30) == 11
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGXCPU])
 def test_signals_are_passed_on(cli, number):
     process = cli.start("run", cli.script(SLEEPER))
     pid_in(cli.folder / "pid")
     process.send_signal(number)
     assert process.wait(30) == 128 + number
+
+
+def test_every_signal_that_a_job_may_handle_reaches_it(cli):
+    names = "XCPU ALRM VTALRM PROF WINCH URG IO PWR ABRT TSTP RTMIN RTMAX"
+    numbers = [int(signal.Signals[f"SIG{name}"]) for name in names.split()]
+    command = cli.script(f"""
+        import os, signal, time
+        missing = set({numbers})
+        for number in missing:
+            signal.signal(number, lambda number, _: missing.remove(number))
+        open("pid", "w").write(str(os.getpid()))
+        deadline = time.monotonic() + 20
+        while missing and time.monotonic() < deadline:
+            time.sleep(0.02)
+        print(sorted(missing))
+    """)
+    process = cli.start("run", command)
+    pid_in(cli.folder / "pid")
+    for number in numbers:
+        process.send_signal(number)
+    result = cli.result(process)
+    assert (result.status, result.out) == (0, "[]\n")
+
+
+@pytest.mark.parametrize(
+    ("handler", "seeds"), [("", ["1"]), ("signal.signal(2, lambda *_: os._exit(130))", ["1", "2"])]
+)
+def test_ctrl_c_ends_a_shell_loop_if_the_job_dies_of_it(cli, handler, seeds):
+    cli.script(f"import os, signal\n{handler}{SLEEPER}")
+    loop = f"for s in 1 2; do {JAXMEM} run --out r$s -- {PYTHON} train.py; touch go; done"
+    shell = subprocess.Popen(["bash", "-c", loop], cwd=cli.folder, start_new_session=True)
+    pid_in(cli.folder / "pid")
+    os.killpg(shell.pid, signal.SIGINT)
+    shell.wait(30)
+    assert sorted(path.name[1:] for path in cli.folder.glob("r?")) == seeds
+    assert open_record(cli.folder / "r1").record.finished
+    assert cli("explain r1 --json").json["memory"] == ("unknown" if handler else "no")
+
+
+def test_a_suspended_run_stops_with_its_job_and_goes_on_with_it(cli):
+    # In a group of its own, as under a shell: the kernel does not suspend an orphaned one.
+    cli.launcher = [
+        PYTHON,
+        "-c",
+        "import os, sys; os.setpgid(0, 0); os.execv(sys.argv[1], sys.argv[1:])",
+    ]
+    process = cli.start("run", cli.script(SLEEPER))
+    both = [psutil.Process(pid_in(cli.folder / "pid")), psutil.Process(process.pid)]
+    process.send_signal(signal.SIGTSTP)
+    wait_for(lambda: all(one.status() == psutil.STATUS_STOPPED for one in both), 10)
+    (cli.folder / "go").touch()
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(30) == 0
 
 
 def test_a_hog_in_an_orphaned_grandchild_is_stopped(cli):
@@ -173,7 +226,7 @@ def test_each_rank_writes_its_own_record(cli):
 
 
 def test_a_record_holds_no_secret_and_no_home(cli):
-    command = cli.script("import sys; raise ValueError(sys.argv)")
+    command = cli.script("import os, sys; raise ValueError(sys.argv, os.environ['MY_PASSWORD'])")
     words = [
         "--wandb-token",
         "s3cr3t-value",
@@ -184,6 +237,7 @@ def test_a_record_holds_no_secret_and_no_home(cli):
     cli("report r")
     stored = "".join(p.read_text() for p in (cli.folder / "r").rglob("*.*"))
     assert "ValueError" in stored
+    assert "the secret in --wandb-token" in stored
     for private in ("s3cr3t-value", "hunter22", "opensesame", str(cli.folder), words[-1]):
         assert private not in stored
 

@@ -19,7 +19,12 @@ def run(
     """Train under guard, with a flight recorder."""
     from ..commands import run as command
     from ..report.progress import Progress
+    from ..supervise.signals import end_by_interrupt
     from .finish import finish
 
     session = command.run(options, not no_stop, wants_json, Progress())
-    finish(session, wants_json, command.exit_status(session.record))
+    try:
+        finish(session, wants_json, command.exit_status(session.record))
+    finally:  # Ctrl-C may also have ended the `tee` that the summary is written to
+        if command.was_interrupted(session.record):
+            end_by_interrupt()

@@ -1,5 +1,7 @@
 """`run`: train to the end under the gate and the watchdog, with a flight recorder."""
 
+import signal
+
 from ..core.errors import BadInput
 from ..core.outcome import OUT_OF_MEMORY
 from ..diagnose.plan_rules import SizedJob, diagnose_plans
@@ -55,6 +57,12 @@ def exit_status(record: Record) -> int:
     if result.status is None:
         return 4
     return 128 - result.status if result.status < 0 else result.status
+
+
+def was_interrupted(record: Record) -> bool:
+    """Whether the job died of SIGINT. One that caught it and exited has a status of its own."""
+    result = record.runs[-1]
+    return result.status == -signal.SIGINT and result.outcome not in OUT_OF_MEMORY
 
 
 def _conclude(session: Session, watch: Watch, result: Run) -> None:

@@ -16,8 +16,16 @@ import sys
 import time
 
 _PDEATHSIG, _SUBREAPER = 1, 36
-_FOR_THE_JOB = ("INT", "QUIT", "TERM", "HUP", "USR1", "USR2")
+# Those that cannot be caught; those about a process's own children, faults and writes; and those
+# with which a terminal stops a whole group.
+_NOT_FOR_THE_JOB = (
+    "KILL", "STOP", "CHLD", "SEGV", "BUS", "FPE", "ILL", "PIPE", "XFSZ", "TTIN", "TTOU",
+)  # fmt: skip
 _REMOVE = 'chmod -R u+rwX "$@"; rm -rf "$@"'  # the kernel leaves folders that nobody may enter
+
+
+def signals_for_the_job() -> set[signal.Signals]:
+    return signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _NOT_FOR_THE_JOB}
 
 
 def _prctl(option: int, value: int) -> None:
@@ -88,7 +96,7 @@ def main() -> None:
 
     for descriptor in (lifeline, report):
         os.set_inheritable(descriptor, False)
-    numbers, supervisor = [signal.Signals[f"SIG{name}"] for name in _FOR_THE_JOB], os.getppid()
+    numbers, supervisor = signals_for_the_job(), os.getppid()
     signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     _prctl(_SUBREAPER, 1)
     keeper, job = os.getpid(), os.fork()

@@ -54,6 +54,8 @@ def _on_trainer(name: str, module: ModuleType) -> None:
 
 
 def _report(error: BaseException) -> None:
+    if isinstance(error, KeyboardInterrupt):
+        return  # after an import here, Python would exit with status 1 and not die of SIGINT
     with contextlib.suppress(Exception):  # the job's own traceback comes first
         from . import failures
 
