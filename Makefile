@@ -6,7 +6,7 @@ DEFAULT_TESTS := not slow and not cuda and not stand_in and not browser
 
 .PHONY: demo test lint test-slow test-stacks test-stand-in test-cuda test-browser examples \
 	stand-in wheels validate-gpu rehearse-gpu bench-published bench-dry-run \
-	bench-accuracy bench-speed bench-watch bench-chunked bench-encoder
+	bench-accuracy bench-speed bench-watch bench-chunked bench-encoder bench-explain
 
 demo: $(READY)
 	$(BIN)/jaxmem probe frozen-conv --host-memory 3GiB
@@ -108,5 +108,5 @@ bench-dry-run: $(READY) .venvs/cuda/.ready .venvs/oldest/.ready .venvs/newest/.r
 examples: .venvs/cuda/.ready
 	.venvs/cuda/bin/python -m benchmarks.examples
 
-bench-accuracy bench-speed bench-watch bench-chunked bench-encoder: $(READY)
+bench-accuracy bench-speed bench-watch bench-chunked bench-encoder bench-explain: $(READY)
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)

@@ -2,7 +2,7 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
@@ -43,7 +43,9 @@ def explain(
         return
     tone = "unsure" if answer.memory == "unknown" else "good" if answer.memory == "no" else "bad"
     quoted = [Code("\n".join(f"  > {line}" for line in answer.lines))] if answer.lines else []
-    headline = Headline(_TITLES[answer.memory], answer.summary, tone)  # type: ignore[arg-type]
+    on_tpu = answer.memory == "device" and any(f.code.startswith("tpu-") for f in answer.findings)
+    title = "Out of TPU memory" if on_tpu else _TITLES[answer.memory]
+    headline = Headline(title, answer.summary, tone)  # type: ignore[arg-type]
     # The summary is the deciding finding's message, so only that finding's fix is left to say.
     fixes = [Paragraph(f.fix, "Fix:") for f in answer.findings if f.message == answer.summary]
     others = causes([f for f in answer.findings if f.message != answer.summary])
@@ -53,10 +55,15 @@ def explain(
 def _answer(source: str, exit_status: int | None) -> "Explanation":
     from ..diagnose.log_text import pieces
     from ..diagnose.logs import explain_log
+    from ..report.progress import Progress
+
+    def read(stream: BinaryIO, name: str) -> "Explanation":
+        with Progress() as progress:
+            return explain_log(progress.reading(pieces(stream, name), stream), exit_status)
 
     path = Path(source)
     if source == "-":
-        return explain_log(pieces(sys.stdin.buffer, "The input"), exit_status)
+        return read(sys.stdin.buffer, "The input")
     if path.is_dir() or path.name == "record.json":
         from ..diagnose.records import explain_record
         from ..record.store import open_record
@@ -64,6 +71,6 @@ def _answer(source: str, exit_status: int | None) -> "Explanation":
         return explain_record(open_record(path), exit_status)
     try:
         with open(path, "rb") as stream:
-            return explain_log(pieces(stream, source), exit_status)
+            return read(stream, source)
     except OSError as error:
         raise BadInput(f"Cannot read {source}: {error.strerror}.") from None

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..core.errors import BadInput
 
-_PIECE = 1 << 20
-OVERLAP = 4096  # no signature is longer, so one that straddles two pieces is whole in the second
+_PIECE = 1 << 16
+_LONGEST_LINE = 4096  # a longer one is wrapped, so that a match in it costs no more
 
 _ESCAPES = re.compile(r"(?:\x1b|\\u001[bB]|\\x1b|\\033|\^\[)\[[0-?]*[@-~]|\x1b\][^\x07\n]*\x07")
 _NOTEBOOK = re.compile(r'(?:\\n)?",?[ \t]*$|^[ \t]*"(?=.*",?$)', re.M)
@@ -26,7 +26,7 @@ _PREFIX = re.compile(
 
 
 def pieces(stream: Any, name: str) -> Iterator[str]:
-    """The text of a binary stream, in pieces that overlap."""
+    """The text of a binary stream, in pieces."""
     try:
         yield from _pieces(io.BufferedReader(stream), name)
     except (OSError, zlib.error) as error:
@@ -37,18 +37,14 @@ def _pieces(source: Any, name: str) -> Iterator[str]:
     stream = gzip.GzipFile(fileobj=source) if source.peek(2)[:2] == b"\x1f\x8b" else source
     raw = _read(stream)
     decoder = codecs.getincrementaldecoder(json.detect_encoding(raw))("replace")
-    carried, seen_text = "", False
+    seen_text = False
     while raw:
         text = decoder.decode(raw)
-        sample = text[:4096].strip("\0")  # a crash can leave a run of zeros in a real log
-        if (
-            not seen_text
-            and len(re.findall(r"[\0-\x06\x0e-\x1a\ufffd]", sample)) > len(sample) / 10
-        ):
-            raise BadInput(f"{name} is not a text log.")
-        seen_text = seen_text or bool(text.strip("\0 \t\r\n"))
-        text = carried + unicodedata.normalize("NFC", text).replace("\u2019", "'")
-        carried = text[-OVERLAP:]
+        if not seen_text:
+            sample = text[:4096].strip("\0")  # a crash can leave a run of zeros in a real log
+            if len(re.findall(r"[\0-\x06\x0e-\x1a\ufffd]", sample)) > len(sample) / 10:
+                raise BadInput(f"{name} is not a text log.")
+            seen_text = bool(text.strip("\0 \t\r\n"))
         yield text
         raw = _read(stream)
     if not seen_text:
@@ -66,16 +62,21 @@ def _read(stream: io.BufferedIOBase) -> bytes:
     return bytes(found)
 
 
-def lines_of(piece: str) -> list[str]:
-    text = _ESCAPES.sub("", piece).replace("\r\n", "\n").replace("\r", "\n")
-    if re.search(
-        r'\\n"|"(?:text|traceback)": \[', text
-    ):  # a notebook keeps its output as JSON strings
+def lines_of(passage: str) -> list[str]:
+    text = unicodedata.normalize("NFC", passage).replace("\u2019", "'")
+    text = _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    # A notebook keeps its output as JSON strings.
+    if re.search(r'\\n"|"(?:text|traceback)": \[', text):
         text = _NOTEBOOK.sub("", text).replace("\\n", "\n").replace('\\"', '"')
         text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16)), text)
-    return text.split("\n")
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's pairs
+    return [
+        line[start : start + _LONGEST_LINE]
+        for line in text.split("\n")
+        for start in range(0, len(line) or 1, _LONGEST_LINE)
+    ]
 
 
-def squeezed(line: str) -> str:
-    """Without time stamps, rank prefixes and white space."""
-    return "".join(_PREFIX.sub("", line).split())
+def unprefixed(line: str) -> str:
+    """Without time stamps and a launcher's prefixes."""
+    return _PREFIX.sub("", line)

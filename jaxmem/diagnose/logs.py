@@ -1,35 +1,21 @@
 """Why did it die? The answer from a log."""
 
-import contextlib
-import re
-from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cache
-from itertools import accumulate, islice
+from dataclasses import dataclass, field, replace
 
-from ..core.errors import BadInput
 from ..core.finding import Finding
-from ..core.sizes import GIB, format_size, parse_size
-from .log_text import lines_of, squeezed
-from .signatures import FATAL, HINT, SIGNATURES, SYMPTOM, WARNING, Memory, Signature
+from ..core.sizes import GIB, MIB
+from .log_advice import finding
+from .log_scan import Hit, Scan
+from .log_skim import passages
+from .signature import Memory, Weight
+from .signatures import NO_ROOM, NO_ROOM_TO_TUNE, SPEAKS_OF_MEMORY
 
-_SHOWN = 400
-_EXCEPTION = re.compile(r"\s*(?:[\w.]+\.)?[A-Z]\w*(?:Error|Exception)(?::|$)")
-_CUES = sorted(
-    {cue for signature in SIGNATURES for cue in signature.cue.split()}
-    | {"error", "exception", "free"}
-)
-_FREE = re.compile(r"(?:memoryusage:)(\d+)bytesfree|(\d+)MiB/(\d+)MiB", re.I)
-_OWN_ERROR = Signature(
-    "job-error", "no", FATAL, "", "", "The job raised an error of its own.", "Read its traceback."
-)
-_UNSTATED = {
-    "size": "the memory that it needed",
-    "program": "A program",
-    "name": "njmax or naconmax",
-    "count": "what the log asks for",
-}
+_SHORT = ("host", "device")
+_SURVIVED = 10  # lines of progress after an error, beyond which it did not end the job
+_MOST_LINES = 6
+_NARROWING = (Weight.CONTEXT, Weight.HINT, Weight.SYMPTOM)
+_SIGNALS = {2: "Ctrl-C", 24: "SIGXCPU, a limit on CPU time"}  # as Linux numbers them
 
 
 @dataclass
@@ -40,190 +26,153 @@ class Explanation:
     lines: list[str] = field(default_factory=list)
 
 
-@dataclass
-class _Hit:
-    signature: Signature
-    position: tuple[int, int]
-    line: str
-    facts: dict[str, str]
-
-
-@cache
-def _compiled(signature: Signature) -> re.Pattern[str]:
-    return re.compile(signature.pattern.replace(" ", ""), re.I)
-
-
-class _Scan:
-    """Keeps only the last hit of each signature, so that memory does not grow with the log."""
-
-    def __init__(self) -> None:
-        self.hits: dict[Signature, _Hit] = {}
-        self.little_free: bool | None = None
-        self._pieces = 0
-
-    def read(self, piece: str) -> None:
-        self._pieces += 1
-        rough = "".join(piece.lower().split())
-        if "\\u" not in rough and not any(cue in rough for cue in _CUES):
-            return
-        lines = lines_of(piece)
-        parts = [squeezed(line) for line in lines]
-        starts, text = [0, *accumulate(map(len, parts))], "".join(parts)
-        lowered = text.lower()
-        explained: set[int] = set()
-        for signature in SIGNATURES:
-            if not any(cue in lowered for cue in signature.cue.split()):
-                continue
-            for match in _compiled(signature).finditer(text):
-                first, last = (
-                    bisect_right(starts, at) - 1 for at in (match.start(), match.end() - 1)
-                )
-                facts = {name: value for name, value in match.groupdict().items() if value}
-                if "count" in facts:  # digits of the next line have joined on
-                    end = starts[bisect_right(starts, match.start("count"))]
-                    facts["count"] = text[match.start("count") : min(end, match.end("count"))]
-                if _holds(signature, facts, parts[first]):
-                    shown = " ".join(
-                        line.strip() for line in lines[first : min(last, first + 3) + 1]
-                    )
-                    shown = _around(shown, match.start() - starts[first])
-                    self._add(_Hit(signature, (self._pieces, first), shown, facts))
-                    explained.update(
-                        range(first - 3, last + 1) if signature.weight >= FATAL else ()
-                    )
-        for number, line in enumerate(lines):
-            if (
-                ("Error" in line or "Exception" in line)
-                and number not in explained
-                and _EXCEPTION.match(parts[number])
-            ):
-                self._add(_Hit(_OWN_ERROR, (self._pieces, number), line.strip(), {}))
-        for free, used, total in _FREE.findall(text):
-            self.little_free = (int(free) if free else (int(total) - int(used)) << 20) < GIB // 2
-
-    def _add(self, hit: _Hit) -> None:
-        if before := self.hits.get(hit.signature):
-            if "count" in before.facts and int(before.facts["count"]) > int(
-                hit.facts.get("count", 0)
-            ):
-                hit.facts, hit.line = before.facts, before.line
-            hit.facts = {**before.facts, **hit.facts}
-        self.hits[hit.signature] = hit
-
-
-def _around(line: str, offset: int) -> str:
-    """The part of a very long line where its `offset`-th visible character is."""
-    if len(line) <= _SHOWN:
-        return line
-    visible = (at for at, character in enumerate(line) if not character.isspace())
-    start = max(0, next(islice(visible, offset, None), 0) - _SHOWN // 4)
-    return line[start : start + _SHOWN]
-
-
-def _holds(signature: Signature, facts: dict[str, str], line: str) -> bool:
-    if "used" in facts:
-        return 0.73 <= int(facts["used"]) / max(int(facts["total"]), 1) <= 0.80
-    # A traceback quotes source code, which may only mention an error.
-    return signature.code != "host-allocation" or not line.startswith(("except", "raise", "#"))
-
-
-def _bytes(text: str) -> int:
-    with contextlib.suppress(BadInput):
-        if number := re.fullmatch(r"(\d{1,20})\.?(?:bytes|B)?", text):
-            return int(number[1])
-        return parse_size(text.replace("kB", "KiB").rstrip("."))
-    return 0
-
-
-def _finding(hit: _Hit) -> Finding:
-    facts = {**_UNSTATED, **hit.facts}
-    sizes = {name: _bytes(facts[name]) for name in ("size", "limit") if name in hit.facts}
-    facts.update({name: format_size(size) for name, size in sizes.items()})
-    signature = hit.signature
-    message, fix = signature.message.format_map(facts), signature.fix.format_map(facts)
-    return Finding(signature.code, message, sizes.get("size", 0), None, fix)
-
-
 def explain_log(pieces: Iterable[str], exit_status: int | None = None) -> Explanation:
-    scan = _Scan()
-    for piece in pieces:
-        scan.read(piece)
-    if exit_status in (137, -9, 9):
-        scan.read(f"exit status {exit_status}: SIGKILL")
-    hits = sorted(
-        scan.hits.values(), key=lambda hit: (hit.signature.weight, hit.position), reverse=True
-    )
+    scan = Scan()
+    for passage in passages(pieces):
+        scan.read(passage)
     if exit_status == 0:
         return Explanation("no", "It ended with status 0, so nothing in the log was fatal.")
-    if not hits or (hits[0].signature.weight == HINT and exit_status):
+    if exit_status in (137, -9, 9):
+        scan.read(f"exit status {exit_status}")
+    cause = _first_cause(scan)
+    if cause is None or (cause.signature.weight <= Weight.WARNING and stopped_by(exit_status)):
         return _unexplained(exit_status)
-    cause = _deciding(hits)
-    memory = cause.signature.memory
-    if memory == "unknown" and cause.signature.weight == FATAL:
-        memory, cause = _by_a_second_fact(cause, hits, scan.little_free)
-    if cause.signature.weight == WARNING:
+    if cause.signature.weight == Weight.HINT and exit_status:
+        return _unexplained(exit_status)
+    cause = _by_a_second_fact(cause, scan.hits)
+    told, memory = finding(cause, scan.hits), cause.signature.memory
+    if cause.signature.weight == Weight.WARNING:
         summary = "The log has warnings about GPU memory, but no fatal error."
-        return Explanation("unknown", summary, [_finding(cause)], [cause.line])
-    if cause.signature.weight == HINT:
-        summary = "Nothing in the log is a shortage of memory."
-        return Explanation("no", summary, [_finding(cause)], [cause.line])
-    agreeing = [
-        h
-        for h in hits
-        if h is not cause and h.signature.memory == memory and h.signature is not _OWN_ERROR
-    ]
-    shown = [cause, *agreeing] if memory in ("host", "device") else [cause]
+        return Explanation("unknown", summary, [told], [cause.line])
+    if cause.signature.weight == Weight.HINT:
+        return Explanation(
+            memory, "Nothing in the log is a shortage of memory.", [told], [cause.line]
+        )
+    beside = _beside(cause, scan.hits)
     # What narrows the cause down is told, and what only repeats it is just quoted.
-    told = {
-        h.signature.code: h for h in reversed(shown) if h is cause or h.signature.weight == SYMPTOM
-    }
-    findings = sorted(map(_finding, told.values()), key=lambda finding: -finding.bytes)
-    lines = [hit.line[:_SHOWN] for hit in sorted(shown, key=lambda hit: hit.position)]
-    return Explanation(memory, _finding(cause).message, findings, list(dict.fromkeys(lines)))
+    more = [h for h in beside if h.signature.weight in _NARROWING or memory == "unknown"]
+    findings = {f.code: f for f in (*(finding(hit, scan.hits) for hit in more), told)}
+    lines = {hit.line: None for hit in scan.hits if hit.line == cause.line or hit in beside}
+    ordered = sorted(findings.values(), key=lambda found: (-found.bytes, found is not told))
+    return Explanation(memory, told.message, ordered, list(lines))
 
 
-def _deciding(hits: list[_Hit]) -> _Hit:
-    first = hits[0]
-    killed = next((h for h in hits if h.signature.code == "sigkill"), None)
-    if first.signature.weight <= FATAL and killed and killed.position > first.position:
-        # The job lived on after that error, until it was killed.
-        return killed if first.signature.memory == "no" else first
-    if first.signature is _OWN_ERROR:
-        # Launchers raise an error of their own after the worker's, which is the cause.
-        wrapper = re.search(
-            r"CalledProcess|ChildFailed|Worker|RayTask|RayActor|BrokenProcess", first.line
-        )
-        others = [hit for hit in hits[1:] if hit.signature.weight >= SYMPTOM]
-        return others[0] if wrapper and others else first
-    return first
+def _first_cause(scan: Scan) -> Hit | None:
+    """The weightiest of the failures after the job's last progress; among equals, the first."""
+    hits = _standing(scan)
+    failures = [hit for hit in hits if hit.signature.weight >= Weight.STOP]
+    if not failures:
+        return max(hits, key=_weight, default=None)
+    last = [hit for hit in failures if hit.progress == failures[-1].progress]
+    cause = max(last, key=_weight)
+    if cause.signature.code == "illegal-address":  # every CUDA call fails after one
+        last = last[: last.index(cause)]
+    if cause.signature.memory == "no":
+        cause = max(filter(_doubts, last), key=_weight, default=cause)
+    # Other processes can print a little more after one of them has failed.
+    for hit in failures:
+        is_recent = cause.progress - hit.progress < _SURVIVED
+        is_vague = cause.signature.memory == "unknown" and cause.signature.code != "sigkill"
+        if is_recent and hit.signature.weight == Weight.PROOF:
+            return hit
+        if is_recent and is_vague and hit.signature.memory in _SHORT:
+            cause = hit
+    return cause
 
 
-def _by_a_second_fact(
-    cause: _Hit, hits: list[_Hit], little_free: bool | None
-) -> tuple[Memory, _Hit]:
-    if cause.signature.code == "autotuning":
-        short = next((hit for hit in hits if hit.signature.memory == "device"), None)
-        return ("device", short) if short else ("unknown", cause)
-    if little_free:
-        outside = next(
-            s for s in SIGNATURES if s.code == "outside-pool" and "CUDA call" in s.message
-        )
-        return "device", _Hit(outside, cause.position, cause.line, {})
-    return ("unknown" if little_free is None else "no"), cause
+def _weight(hit: Hit) -> Weight:
+    return hit.signature.weight
+
+
+def _doubts(hit: Hit) -> bool:
+    """Whether it forbids the answer "not memory"."""
+    signature = hit.signature
+    return (
+        signature is SPEAKS_OF_MEMORY or signature.memory in _SHORT or signature.code == "sigkill"
+    )
+
+
+def _standing(scan: Scan) -> list[Hit]:
+    """Without the errors that the job outlived, and those that came of its being stopped."""
+    standing: list[Hit] = []
+    stop = None
+    for hit in scan.hits:
+        weight, is_short = hit.signature.weight, hit.signature.memory in _SHORT
+        outlived = scan.progress - hit.progress >= _SURVIVED
+        if weight == Weight.CONTEXT or not _shows_preallocation(hit):
+            continue
+        if outlived and weight >= Weight.AFTERMATH and not is_short:
+            continue
+        if stop and not is_short:
+            continue
+        stop = hit if weight == Weight.STOP else stop
+        standing.append(hit)
+    return standing
+
+
+def _shows_preallocation(hit: Hit) -> bool:
+    """True of any hit but an nvidia-smi line with some other share in use."""
+    facts = hit.facts
+    return "used" not in facts or 0.73 <= float(facts["used"]) / (float(facts["total"]) or 1) <= 0.8
+
+
+def _by_a_second_fact(cause: Hit, hits: list[Hit]) -> Hit:
+    """Settle a failure that is memory only sometimes, or name who took the card."""
+    signature = cause.signature
+    near = [hit for hit in hits if hit.progress == cause.progress]
+    warned = [h for h in near if h.signature.memory == "device" and _weight(h) > Weight.CONTEXT]
+    if warned and signature.memory in ("device", "unknown"):
+        tuning = next((hit for hit in near if hit.signature.code == "autotuning"), None)
+        if tuning:
+            return replace(tuning, signature=NO_ROOM_TO_TUNE, facts=warned[0].facts)
+        if signature is SPEAKS_OF_MEMORY:
+            return replace(warned[0], signature=replace(warned[0].signature, weight=Weight.FATAL))
+    is_library = signature.code == "library-handle"
+    little_free = _little_free(hits) if is_library else None
+    if little_free is False:
+        return replace(cause, signature=replace(signature, memory="no"))
+    tensorflow = next((hit for hit in hits if "tensorflow" in hit.facts), None)
+    if tensorflow and (is_library or signature.code in ("outside-pool", "card-full")):
+        return replace(tensorflow, signature=replace(tensorflow.signature, weight=Weight.FATAL))
+    return replace(cause, signature=NO_ROOM) if little_free else cause
+
+
+def _little_free(hits: list[Hit]) -> bool | None:
+    for facts in (hit.facts for hit in reversed(hits)):
+        if "free" in facts:
+            return float(facts["free"]) < GIB / 2
+        # nvidia-smi on an idle card was not run while the job was there.
+        if "used" in facts and float(facts["used"]) > float(facts["total"]) / 2:
+            return (float(facts["total"]) - float(facts["used"])) * MIB < GIB / 2
+    return None
+
+
+def _beside(cause: Hit, hits: list[Hit]) -> list[Hit]:
+    """One hit of each other kind that bears on the cause."""
+    memory = cause.signature.memory
+    wanted = {"no": (), "unknown": _SHORT}.get(memory, (memory,))
+    kinds: dict[object, Hit] = {}
+    for hit in hits:
+        signature = hit.signature
+        bears = signature.memory in wanted or (signature.code == "cpu-fallback" and memory != "no")
+        if bears and signature.message and hit.line != cause.line:
+            kinds.setdefault(signature, hit)
+    kinds.pop(cause.signature, None)
+    return list(kinds.values())[:_MOST_LINES]
+
+
+def stopped_by(exit_status: int | None) -> str | None:
+    """The signal that a status names, if it is one that no shortage sends."""
+    status = exit_status or 0
+    return _SIGNALS.get(-status if status < 0 else status - 128)
 
 
 def _unexplained(exit_status: int | None) -> Explanation:
-    crashes = {
-        139: "a segmentation fault",
-        -11: "a segmentation fault",
-        130: "Ctrl-C",
-        -2: "Ctrl-C",
-    }
-    if exit_status in crashes:
-        return Explanation(
-            "no", f"Status {exit_status} is {crashes[exit_status or 0]}, not a shortage."
-        )
+    if name := stopped_by(exit_status):
+        return Explanation("no", f"Status {exit_status} is {name}, not a shortage.")
     summary = "Nothing in the log says why it ended."
     if exit_status == 1:
         summary += " Under WSL2, status 1 with no message can mean that the whole VM died."
+    if exit_status in (139, -11):
+        summary += f" Status {exit_status} is a segmentation fault, which is seldom a shortage."
     return Explanation("unknown", f"{summary} Run it again as `jaxmem run -- COMMAND`.")

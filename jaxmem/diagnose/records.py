@@ -3,7 +3,7 @@
 from ..core.sizes import format_duration, format_size
 from ..record.store import Opened
 from ..sizing.growth import growth_of
-from .logs import Explanation, explain_log
+from .logs import Explanation, explain_log, stopped_by
 from .run_rules import diagnose_run
 
 _NEARLY_FULL = 0.9
@@ -14,18 +14,21 @@ def explain_record(opened: Opened, exit_status: int | None = None) -> Explanatio
     if not record.runs:
         return Explanation("unknown", "The record ends before any job was started.")
     run, findings = record.runs[-1], record.findings
+    ended = f"It ended as {run.outcome}: {(run.detail or '').rstrip('.')}."
     if run.account:
-        return Explanation(
-            run.account, f"It ended as {run.outcome}: {(run.detail or '').rstrip('.')}.", findings
-        )
+        return Explanation(run.account, ended, findings)
     if run.outcome == "ok":
         return Explanation("no", "Its last run ended normally.", findings)
-    if run.outcome in ("error", "timeout"):
-        summary = f"It ended as {run.outcome}: {(run.detail or '').rstrip('.')}."
+    if run.outcome == "timeout":
+        return Explanation("no", ended, findings)
+    if run.outcome == "error":
         by_log = explain_log([run.traceback or ""])
-        if by_log.memory != "no" and by_log.findings and run.outcome == "error":
+        if by_log.memory != "no" and by_log.findings:
             return by_log
-        return Explanation("no", summary, findings or by_log.findings, by_log.lines)
+        # A crash or a bare status says nothing, either way.
+        return Explanation(by_log.memory, ended, findings or by_log.findings, by_log.lines)
+    if stopped_by(run.status):
+        return Explanation("no", ended, findings)
 
     timeline = opened.timelines[run.name]
     if not timeline.samples:

@@ -1,10 +1,14 @@
 """Progress on stderr: one line that is redrawn on a terminal, plain lines elsewhere."""
 
 import contextlib
+import os
 import shutil
 import sys
 import time
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
+from ..core.sizes import format_size
 from .blocks import inert
 
 
@@ -31,6 +35,18 @@ class Progress:
         elif activity != self._activity or now - self._printed_at > 60:
             self._write(f"{line}\n")
             self._activity, self._printed_at = activity, now
+
+    def reading(self, pieces: Iterable[str], file: BinaryIO) -> Iterator[str]:
+        """`pieces`, which come from `file`. Once they take long, it shows how far they have got."""
+        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        characters, due = 0, self._started + 1
+        for piece in pieces:
+            characters += len(piece)
+            if time.monotonic() > due:
+                due = time.monotonic() + 0.2
+                share = f"{file.tell() / size:.0%} of {format_size(size)}" if size else None
+                self.status("reading the log", share or format_size(characters))
+            yield piece
 
     def say(self, text: str) -> None:
         self._write(f"jaxmem: {inert(text)}\n")
