@@ -6,6 +6,7 @@ from .harness import ROOT
 from .script_sources import Fetched, Repository, Sdist
 
 SCRIPTS = ROOT / "benchmarks" / "scripts"
+GYMNAX = "gymnax==0.0.9"  # later ones return six values from `step`
 FLAX = Sdist("flax", "0.12.6")
 PUREJAXRL = Repository("luchris429", "purejaxrl", "31756b197773a52db763fdbe6d635e4b46522a73")
 EQUINOX = Repository("patrick-kidger", "equinox", "9336d820b2ef66b360fc6cb3611b3da5cefbb14d")
@@ -31,20 +32,14 @@ class ScriptJob:
 
 PLAYGROUND = (
     "--env_name=CartpoleBalance --impl=jax --num_videos=0 --num_timesteps=1 --num_evals=2"
-    " --episode_length=20 --num_envs=2048 --batch_size=2048 --num_minibatches=1"
-    " --unroll_length=8 --num_updates_per_batch=1 --value_hidden_layer_sizes=8192"
+    " --episode_length=20 --num_envs=16384 --batch_size=16384 --num_minibatches=1"
+    " --unroll_length=8 --num_updates_per_batch=1"
 )
 JOBS = [
+    ScriptJob("classifier", "classifier.py", outside=False, fill=0),
     *(
         ScriptJob(name, f"{name.replace('-', '_')}.py", outside=False)
-        for name in (
-            "classifier",
-            "language-model",
-            "data-parallel",
-            "sharded",
-            "autoencoder",
-            "frozen-embeddings",
-        )
+        for name in ("language-model", "data-parallel", "sharded", "autoencoder", "frozen-embeddings")
     ),
     ScriptJob(
         "flax-nnx",
@@ -61,8 +56,8 @@ JOBS = [
         Fetched(
             EQUINOX,
             "docs/examples/train_rnn.ipynb",
-            {"batch_size": 16_384, "hidden_size": 64, "steps": 6},
-            {r"(dataset_size=)\d+": r"\g<1>100_000"},
+            {"batch_size": 16_384, "steps": 6},
+            {r"(dataset_size=)\d+": r"\g<1>100_000", r"(hidden_size=)\d+": r"\g<1>64"},
         ),
         packages=("equinox",),
     ),
@@ -75,8 +70,8 @@ JOBS = [
         ),
         packages=("matplotlib",),
     ),
-    ScriptJob("rejax-ppo", "rejax_agent.py", "ppo 6", ("rejax",), fill=0),
-    ScriptJob("rejax-dqn", "rejax_agent.py", "dqn 4", ("rejax",), fill=0),
+    ScriptJob("rejax-ppo", "rejax_agent.py", "ppo 6", ("rejax", GYMNAX), fill=0),
+    ScriptJob("rejax-dqn", "rejax_agent.py", "dqn 4", ("rejax", GYMNAX), fill=0),
     ScriptJob(
         "purejaxrl-ppo",
         Fetched(
@@ -94,7 +89,7 @@ JOBS = [
             {r"\Z": "\n    jax.block_until_ready(out)\n"},
             needs=("wrappers.py",),
         ),
-        packages=("gymnax", "distrax"),
+        packages=(GYMNAX, "distrax"),
     ),
     *(ScriptJob(f"brax-{agent}", "brax_agent.py", agent) for agent in ("apg", "es", "ars")),
     ScriptJob("playground-ppo", "playground_ppo.py", PLAYGROUND, ("playground",)),

@@ -3,7 +3,6 @@
 It leaves importing JAX to the script, which may have variables to set first.
 """
 
-import atexit
 import builtins
 import json
 import os
@@ -55,8 +54,10 @@ def save(path):
 
 
 if __name__ == "__main__":
-    atexit.register(save, os.path.abspath(sys.argv[1]))
-    sys.argv = sys.argv[2:]
+    out, sys.argv = os.path.abspath(sys.argv[1]), sys.argv[2:]
     sys.path[0] = os.path.dirname(sys.argv[0])
     builtins.__import__ = timed_import
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        save(out)

@@ -12,6 +12,7 @@ import pytest
 
 from jaxmem.core.budget import Budget, Limit
 from jaxmem.core.sizes import GIB
+from jaxmem.ledger.book import Block, Book
 from jaxmem.record.store import open_record
 
 TESTS = Path(__file__).parent
@@ -79,6 +80,33 @@ class Cli:
 
 def budget(size=4 * GIB, **more):
     return Budget(Limit(size, "set by --host-memory"), Limit(24 * GIB, "available RAM"), **more)
+
+
+class StillProcess:
+    """For a `Book`: a process whose RSS stays at 1 GiB."""
+
+    def take_peak(self):
+        return GIB, GIB
+
+    def site(self):
+        return "train.py:1"
+
+    def name(self, blocks, with_numpy):
+        return []
+
+
+def ledger_of(programs, on_card):
+    """Of a job that calls each program once, on arguments that it then drops."""
+    book = Book(StillProcess())
+    for program in programs:
+        given = book.add(Block(program.plan.arguments, (0,), on_card=on_card, is_hollow=True))
+        if program.autotuning:
+            book.tune(program)
+        book.call(program, on_card, [0], 0)
+        if on_card:
+            book.step(1, program.plan.added, program.plan.scratch)
+        given.release()
+    return book.so_far()
 
 
 def wait_for(condition, seconds=60):

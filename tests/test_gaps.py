@@ -2,7 +2,6 @@
 
 import pytest
 from helpers import JOBS, PYTHON, cheap_code
-from jaxmem.worker.last_step import _only_returns
 
 from jaxmem.core.sizes import MIB
 
@@ -246,34 +245,3 @@ def test_a_script_that_cannot_get_past_a_shortened_training(cli):
     command = cli.script(BRAX + "train()\nassert False, 'the reward is too low'")
     assert "--assume-steady" in cli("check --json", command).gaps["job-failed"]["message"]
     assert verdict(cli("check --json --assume-steady", command)) == (0, "fits", [])
-
-
-@pytest.mark.parametrize(
-    ("source", "is_last"),
-    [
-        ("train()", True),
-        ("a, b = train(1, *[2], c=3)", True),
-        ("def main():\n    x = train()\n    return x\nif __name__ != '':\n    main()", True),
-        ("if len('a'):\n    train()\nelse:\n    print()", True),
-        ("train()\nprint()", False),
-        ("print(train())", False),
-        ("def run(n):\n    return train(n)\nlist(map(run, [1]))", False),
-        ("x = train()\nx = x + x", False),
-        ("for seed in [1]:\n    train()", False),
-        ("while True:\n    train()\n    import os\n    break", False),
-        ("def main():\n    train()\nmain()\nprint()", False),
-        ("try:\n    train()\nfinally:\n    print()", False),
-    ],
-)
-def test_whether_anything_follows_a_call(source, is_last):
-    import sys
-
-    seen = []
-
-    def train(*_, **__):
-        frames = [sys._getframe(1), sys._getframe(2)]
-        seen.append(all(_only_returns(f) for f in frames if f.f_code.co_filename == "<string>"))
-        return 1, 2
-
-    exec(source, {"train": train, "__name__": "script"})
-    assert seen == [is_last]

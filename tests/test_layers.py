@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from jaxmem import protocol
 from jaxmem.core.gap import unplanned
+from jaxmem.core.ledger import Ledger, PoolStep
 from jaxmem.core.plan import Plan
-from jaxmem.core.program import Attribution, Buffer, Program, Rehearsal
+from jaxmem.core.program import Attribution, Buffer, Program
 from jaxmem.job.options import Choices
 from jaxmem.job.target import Target
 
@@ -26,6 +27,8 @@ LAYERS = [
     "sizing",
     "supervise",
     "worker",
+    "ledger",
+    "source",
     "devices",
     "machine",
     "record",
@@ -97,11 +100,12 @@ BUFFER = Buffer(8, [2], "f32", traits=["weak"])
 PROGRAM = Program("p", Plan(1, 2, 0, 3), constants=[BUFFER], attribution=Attribution({}, [BUFFER]))
 NESTED = [
     protocol.Task("plan", Target("command", "a", argv=["a"]), Choices({"sizes": [1, 2]})),
-    protocol.PlanRequest({"num_envs": 8}, True),
+    protocol.Proceed({"num_envs": 8}),
     protocol.ProgramReady(PROGRAM, False, pool=protocol.PoolReading(1, None)),
     protocol.Attributed(PROGRAM.attribution, [BUFFER]),
     protocol.Description("ppo", {}, {}, {}, {}, 1, [unplanned("callback", "host", "fn")]),
-    protocol.Rehearsed(Rehearsal([PROGRAM], 1, 2)),
+    protocol.ProgramPlanned(PROGRAM, False),
+    protocol.LedgerSoFar(Ledger(steps=[PoolStep([1], made=[[2, 3]])])),
 ]
 FLAT = [kind for kind in protocol.Message.__subclasses__() if kind not in map(type, NESTED)]
 

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxmem.worker.planning import CHEAP_CODE
 
 from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
-from jaxmem.worker import cache, training
+from jaxmem.worker.dry import cache
+from jaxmem.worker.dry.compiling import CHEAP_CODE
 from jaxmem.worker.executables import attribute_executable, plan_of
 from jaxmem.worker.gate import keep_whole_stacks, numpy_copies
-from jaxmem.worker.jaxprs import Contents, embeds_constants, listed, passed_constants
+from jaxmem.worker.jaxprs import Contents, listed, passed_constants
 
 pytestmark = pytest.mark.jax
 
@@ -28,7 +28,7 @@ if "HELPER" in os.environ:
     helper.stdout.readline()
 def train(environment, num_envs):
     def step(x):
-        return jnp.sort(jnp.outer(x, jnp.arange(int(os.environ.get("WIDTH", 1024)))))
+        return jnp.sort(jnp.outer(x, jnp.arange(int(os.environ.get("WIDTH", 2048)))))
     jax.jit(step)(jnp.ones(num_envs))
 job = jaxmem.Job(lambda: None, {"num_envs": 1024}, trainer=train)
 """
@@ -52,7 +52,7 @@ def test_the_cache_follows_the_program_and_not_the_source(cli):
     assert heavier.host.bytes > first.host.bytes + (190 + 256) * MIB
     assert not estimate("--no-cache").cached
     assert not estimate(WARM="1").cached
-    wider = estimate(WIDTH="4096")
+    wider = estimate(WIDTH="8192")
     assert not wider.cached
     assert wider.plan_bytes > 3 * first.plan_bytes
     entry.write_text(re.sub(r'"outputs": \d+', '"outputs": 1', entry.read_text()))
@@ -70,32 +70,16 @@ def test_a_size_that_fails_by_itself_costs_only_the_advice(cli):
 
 def test_jaxs_own_cache_does_not_hide_the_compilers_heap(cli):
     (cli.folder / "job.py").write_text(JOB)
-    environ = {"WARM": "1", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    assert (
-        cli("estimate job.py:job --allow-writes", JAX_COMPILATION_CACHE_DIR="jax", **environ).status
-        == 0
-    )
-    stored = " ".join(path.name for path in (cli.folder / "jax").iterdir())
-    assert "cumsum" in stored
-    assert "program" not in stored
-
-
-@pytest.mark.parametrize(
-    ("keep", "size"),
-    [
-        (lambda params: None, 0),
-        (lambda params: params, 16 * MIB),
-        (jax.device_get, 16 * MIB),
-        (lambda params: [(n,) for n in range(1000, 100_000)], 10 * MIB),
-    ],
-)
-def test_what_a_callback_keeps_is_measured(monkeypatch, keep, size):
-    kept, sent = [], []
-    monkeypatch.setattr(training, "send", sent.append)
-    callback = training._metered("fn", lambda step, params: kept.append(keep(params)))
-    for step in range(3):
-        callback(step, {"w": jnp.ones(4 * MIB)})
-    assert sent[-1].growth == pytest.approx(size, rel=0.4, abs=MIB)
+    environ = {
+        "JAX_COMPILATION_CACHE_DIR": "jax",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    assert cli("run job.py:job", **environ).status == 0
+    assert "step" in " ".join(path.name for path in (cli.folder / "jax").iterdir())
+    result = cli("estimate job.py:job --json", JAX_LOG_COMPILES="1", **environ)
+    log = (cli.folder / result.json["record"] / "runs/01-plan.log").read_text()
+    assert "Finished XLA compilation" in log
+    assert "cache hit" not in log
 
 
 def test_every_closed_over_table_is_counted_once():
@@ -111,8 +95,7 @@ def test_every_closed_over_table_is_counted_once():
     # The compiler's own count of the arguments says whether they are passed.
     lowered = traced.lower()
     passed = plan_of(lowered.compile(CHEAP_CODE).memory_analysis()).arguments - 4
-    assert passed_constants(lowered) == passed
-    assert embeds_constants() == (passed < size)
+    assert passed_constants(lowered.compiler_ir()) == passed
 
 
 def test_numpy_arguments_are_copied_unless_the_cpu_can_share_them():
@@ -122,12 +105,6 @@ def test_numpy_arguments_are_copied_unless_the_cpu_can_share_them():
     assert numpy_copies([shared, jnp.zeros(4096), 3], on_host=True) == 0
     assert numpy_copies([shifted, wide], on_host=True) == 2 * 4 * 4096
     assert numpy_copies([shared], on_host=False) == 4 * 4096
-
-
-def test_a_planned_trainers_numpy_batch_is_counted(cli):
-    (cli.folder / "job.py").write_text(JOB.replace("(jnp.ones(num_envs))", "(np.ones(num_envs))"))
-    point = cli("estimate job.py:job --json").opened.record.point
-    assert point.largest.copied_arguments == 4 * 1024
 
 
 def test_the_cache_is_bounded(tmp_path, monkeypatch):

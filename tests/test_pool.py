@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
-from helpers import budget
+from helpers import budget, ledger_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem.core.budget import DeviceBudget, GpuTerms, Limit, PoolRules
 from jaxmem.core.plan import Plan
-from jaxmem.core.program import FAILED_AUTOTUNING, Program, ProgramCall, Rehearsal
+from jaxmem.core.program import FAILED_AUTOTUNING, Program
 from jaxmem.core.sizes import GIB, MIB
 from jaxmem.devices.choose import choose_device
 from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
@@ -56,9 +56,8 @@ def judged(rules, *scratches, autotunes=False, here=True, **more):
     programs = [
         Program(str(n), Plan(0, 0, 0, int(s * GIB)), **more) for n, s in enumerate(scratches)
     ]
-    calls = [ProgramCall(program.name, None, [], [], []) for program in programs]
     terms = GpuTerms("card", 0, 0, rules, autotunes, here)
-    estimate = estimate_process(Rehearsal(programs, GIB, 0, calls=calls), {}, {}, terms)
+    estimate = estimate_process(ledger_of(programs, on_card=True), programs, terms)
     given = budget(device=card_of(rules))
     findings = [d.finding.code for d in diagnose_plans(SizedJob(estimate, given, Trainer()))]
     return judge(Evidence(estimate), given), estimate, findings

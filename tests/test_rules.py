@@ -3,18 +3,17 @@
 import random
 
 import pytest
-from helpers import budget
+from helpers import budget, ledger_of
 
 from jaxmem.core.budget import DeviceBudget, GpuTerms, Limit
 from jaxmem.core.plan import Plan
-from jaxmem.core.program import Buffer, Program, Rehearsal
+from jaxmem.core.program import Buffer, Program
 from jaxmem.core.sizes import GIB, MIB
 from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
 from jaxmem.diagnose.run_rules import diagnose_run
 from jaxmem.protocol import PoolReading, ProgramReady
 from jaxmem.record.model import Run
 from jaxmem.record.timeline import Sample, Timeline
-from jaxmem.sizing.evidence import callback_shortfall
 from jaxmem.sizing.model import estimate_process, fit_line
 from jaxmem.supervise.gatekeeper import demands
 from jaxmem.supervise.watchdog import Reading, Watchdog
@@ -28,19 +27,13 @@ def test_the_cost_of_a_unit_is_not_taken_between_close_neighbours():
     assert fit_line([(64, 1064), (467, 1490), (482, 1482)]) == (1000, 1)
 
 
-def test_what_a_callback_keeps_is_scaled_to_the_whole_run():
-    assert callback_shortfall({"fn": [900, 10, 10]}, 100) == 1000
-
-
-def rehearsal(**more):
-    epoch = Program(
-        "epoch", Plan(GIB, GIB, GIB, 2 * GIB), resident=GIB, resident_per_device=GIB, **more
-    )
-    return Rehearsal([epoch], base=GIB, startup_peak=0)
+def estimated(gpu, **more):
+    programs = [Program("epoch", Plan(GIB, GIB, GIB, 2 * GIB), **more)]
+    return estimate_process(ledger_of(programs, on_card=bool(gpu)), programs, gpu)
 
 
 def test_a_gpu_jobs_arrays_are_not_in_host_ram_and_its_host_figure_is_extrapolated():
-    on_cpu, on_card = (estimate_process(rehearsal(), {}, {}, gpu) for gpu in (None, GPU))
+    on_cpu, on_card = estimated(None), estimated(GPU)
     assert on_cpu.pool is None
     assert on_cpu.host.bytes == pytest.approx(4 * GIB, rel=0.02)
     assert on_card.pool.bytes == pytest.approx(3 * GIB, rel=0.04)
@@ -50,7 +43,7 @@ def test_a_gpu_jobs_arrays_are_not_in_host_ram_and_its_host_figure_is_extrapolat
 
 @pytest.mark.parametrize(("constants", "found"), [(3 * GIB, True), (GIB, False)])
 def test_constants_that_preallocation_leaves_no_room_for(constants, found):
-    planned = estimate_process(rehearsal(constants=[Buffer(constants, [1], "f32")]), {}, {}, GPU)
+    planned = estimated(GPU, constants=[Buffer(constants, [1], "f32")])
     diagnoses = diagnose_plans(SizedJob(planned, budget(device=CARD), Trainer()))
     assert ("outside-pool" in [d.finding.code for d in diagnoses]) == found
 
@@ -117,19 +110,16 @@ def test_the_gate_keeps_three_accounts(event, card_free, short):
     assert [demand.where for demand in asked if not demand.fits] == short
 
 
-def test_numpy_arguments_count_in_the_pools_estimate_and_at_the_gate():
-    plain, fed = (
-        estimate_process(rehearsal(copied_arguments=size), {}, {}, GPU) for size in (0, GIB)
-    )
-    assert fed.pool.bytes == plain.pool.bytes + GIB
-    ready = ProgramReady(fed.largest, False, pool=PoolReading(in_use=0, limit=9 * GIB))
+def test_numpy_arguments_count_at_the_gate():
+    fed = Program("p", Plan(GIB, GIB, GIB, 2 * GIB), copied_arguments=GIB)
+    ready = ProgramReady(fed, False, pool=PoolReading(in_use=0, limit=9 * GIB))
     (demand,) = demands(ready, Reading(0, 0), 0, CARD)
     assert demand.needed == 3 * GIB
 
 
 def test_only_embedded_constants_lie_outside_the_pool():
     constants = [Buffer(3 * GIB, [1], "f32")]
-    planned = estimate_process(rehearsal(constants=constants, passed_constants=GIB), {}, {}, GPU)
+    planned = estimated(GPU, constants=constants, passed_constants=GIB)
     assert planned.outside_pool.terms["embedded constants"] == 2 * GIB
 
 

@@ -1,6 +1,7 @@
 """Count the arrays that a dry run makes and drops, and keep the peak of each account."""
 
 import itertools
+import sys
 import threading
 import time
 import weakref
@@ -42,7 +43,7 @@ class Block:
 
     def release(self) -> None:
         book, self.book = self.book, None
-        if book:
+        if book and not sys.is_finalizing():  # a thread may then have died with the lock
             book.remove(self)
 
     __del__ = release

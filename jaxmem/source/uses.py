@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal
 
 from .blocks import REPORTS, SAVES, Side, side_of
@@ -58,7 +59,7 @@ class _Flow:
             self._endless.update(dict.fromkeys(walk(loop.body), endless))
         blocks = [getattr(node, "body", []) for node in (scope, *self._statements)]
         blocks = [block for block in blocks if isinstance(block, list)]
-        self._next = {a: b for block in blocks for a, b in zip(block, block[1:], strict=False)}
+        self._next = {a: b for block in blocks for a, b in pairwise(block)}
         # The variables that depend on the value; and those of them that are whole numbers.
         self._values: set[str] = set()
         self._counts: set[str] = set()

@@ -35,7 +35,6 @@ from . import frames, memory, pool, regions
 from .activity import Activity, is_ready, report_empty_loops
 from .channel import channel, leave, send
 from .executables import attribute_executable, plan_of
-from .startup import watch_backends
 
 # A smaller program cannot decide anything, so the job does not wait for a ruling on it.
 _WORTH_ASKING = MIB
@@ -56,7 +55,6 @@ def attach() -> None:
         if task.mode != "plan":
             Gate(Activity() if sizing else None).install(pxla.ExecuteReplicated)
             compiler.compile_or_get_cached = announcing(compiler.compile_or_get_cached, sizing)
-        watch_backends(task)
         if sizing:
             keep_whole_stacks()
             report_empty_loops()

@@ -37,11 +37,13 @@ class AfterImport:
 
 def _on_jax(finder: AfterImport, _: ModuleType) -> None:
     from ..trainers import TRAINERS
-    from . import adapters, gate
+    from . import adapters, gate, startup
     from .channel import channel
 
     gate.attach()
-    if (task := channel().task) and task.mode != "train":
+    if task := channel().task:
+        startup.watch_backends(task)
+    if task and task.mode != "train":
         finder.actions["brax"] = lambda _: adapters.bridge()
     for name, trainer in TRAINERS.items():
         finder.actions[str(trainer.module)] = partial(_on_trainer, name)

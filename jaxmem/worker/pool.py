@@ -32,14 +32,14 @@ def report() -> None:
             send(reading(_devices) or PoolReading())
 
 
-def watch() -> None:
+def watch(devices: Any = None) -> None:
     """Called when the job first compiles, so that jaxmem is never the one to start a backend."""
     import jax
 
     if _announced.is_set():
         return
     _announced.set()
-    devices = jax.local_devices()
+    devices = devices or jax.local_devices()
     send(BackendStarted(devices[0].platform))
     if devices[0].platform != "cpu":
         _devices.extend(devices)

@@ -13,9 +13,13 @@ from .channel import leave, send
 
 
 def watch_backends(task: Task) -> None:
-    from jax._src import xla_bridge
+    try:
+        from jax._src import xla_bridge
 
-    backends = xla_bridge.backends
+        backends = xla_bridge.backends
+    except (ImportError, AttributeError) as error:
+        send(GateFailed(f"{type(error).__name__}: {error}"))
+        return
 
     def first_call() -> Any:
         xla_bridge.backends = backends

@@ -1,6 +1,7 @@
 """Make arrays that take no memory, and follow every array's buffer through JAX."""
 
 import functools
+import itertools
 import math
 import mmap
 import weakref
@@ -11,10 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import array as jax_array
+from jax._src import dispatch
 from jax._src.interpreters import pxla
 from jax._src.lib import xla_client as xc
 
-from ...ledger.book import Block
+from ...ledger.book import LISTED, Block
 from .. import frames
 from ..gate import numpy_copies
 from .costs import LARGE_ARRAY
@@ -36,6 +38,9 @@ class Tag:
 
 
 _NO_TAG = Tag()
+_ALIGNMENT, _ROOM_TO_SHIFT = 64, 2**30
+_shifts = itertools.count(0, _ALIGNMENT)
+_hollow_at: dict[int, Block] = {}
 
 
 def bare(value: Any) -> Any:
@@ -47,7 +52,18 @@ def bare(value: Any) -> Any:
 
 
 def tag_of(value: Any) -> Tag:
-    return getattr(bare(value), "_jaxmem", _NO_TAG)
+    array = bare(value)
+    return getattr(array, "_jaxmem", None) or _by_its_address(array)
+
+
+def _by_its_address(array: Any) -> Tag:
+    """JAX's C++ makes new arrays on old buffers, unseen. No two hollow ones start at one place."""
+    if type(array) is Array and array.size * 8 >= LISTED and not array.is_deleted():
+        found = (_hollow_at.get(part.unsafe_buffer_pointer()) for part in array._arrays)
+        if blocks := tuple({block for block in found if block}):
+            array._jaxmem = Tag(blocks, made_up=True)
+            return array._jaxmem
+    return _NO_TAG
 
 
 def is_hollow(value: Any) -> bool:
@@ -55,16 +71,25 @@ def is_hollow(value: Any) -> bool:
 
 
 @functools.cache
-def _zeros(bits: int) -> mmap.mmap:
-    """Pages that cannot be written take no memory, even when they are read."""
-    return mmap.mmap(-1, 1 << bits, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, mmap.PROT_READ)
+def _zeros(bits: int) -> tuple[mmap.mmap, int]:
+    """With their address. Pages that cannot be written take no memory, even when they are read."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    pages = mmap.mmap(-1, (1 << bits) + _ROOM_TO_SHIFT, flags, mmap.PROT_READ)
+    return pages, np.frombuffer(pages, np.uint8).ctypes.data
 
 
 def hollow(shape: Sequence[int], dtype: Any, block: Block) -> Any:
     """Zeros that hold `block` for as long as anything uses them. XLA takes them without a copy."""
-    view = np.ndarray(shape, dtype, _zeros(max(block.size.bit_length(), 32)))
-    weakref.finalize(view, block.release).atexit = False
+    (pages, start), shift = _zeros(max(block.size.bit_length(), 32)), next(_shifts) % _ROOM_TO_SHIFT
+    view = np.ndarray(shape, dtype, pages, shift)
+    _hollow_at[start + shift] = block
+    weakref.finalize(view, _release, start + shift).atexit = False
     return view
+
+
+def _release(address: int) -> None:
+    if block := _hollow_at.pop(address, None):
+        block.release()
 
 
 def block_for(run: DryRun, aval: Any, sharding: Any, site: str | None) -> Block:
@@ -88,7 +113,7 @@ def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
             max((tag.after for tag in tags), default=0),
         )
         for array in [shard.data for shard in result] if type(result) is list else [result]:
-            if tags and type(bare(array)) is Array and tag_of(array) is _NO_TAG:
+            if tags and type(bare(array)) is Array and not hasattr(bare(array), "_jaxmem"):
                 bare(array)._jaxmem = tag
         return result
 
@@ -109,6 +134,8 @@ class Transfers:
         for module in (jax, jax_array):
             name = "make_array_from_single_device_arrays"
             setattr(module, name, _carrying(getattr(module, name)))
+        deferred = dispatch._DeferredShardArg
+        deferred.result_handler = _carrying(deferred.result_handler)
         for name in ("addressable_data", "_rewrap_with_aval_and_sharding"):
             if hasattr(Array, name):
                 setattr(Array, name, _carrying(getattr(Array, name)))
@@ -140,7 +167,7 @@ class Transfers:
     def copy(self, xs: Any, devices: Any, shardings: Any, semantics: Any) -> list[Any]:
         results = []
         for x, to, sharding, how in zip(xs, devices, shardings, semantics, strict=True):
-            stays = tuple(to) == x.sharding._addressable_device_assignment
+            stays = tuple(to) == tuple(x.sharding._addressable_device_assignment)
             stays &= x.sharding.memory_kind == sharding.memory_kind
             if own.active or (stays and how != xc.ArrayCopySemantics.ALWAYS_COPY):
                 results += self._copy([x], [to], [sharding], [how])

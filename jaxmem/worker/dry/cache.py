@@ -56,8 +56,8 @@ class Cache:
         return hashlib.sha256(os.fsencode(str(self._path)) + body).hexdigest().encode()
 
     def restore(self) -> tuple[Program, list[int]] | None:
-        with contextlib.suppress(OSError, ValueError):
-            checksum, body = self._path.read_bytes().split(b"\n", 1) if self._path else ()
+        with contextlib.suppress(OSError):
+            checksum, _, body = (self._path.read_bytes() if self._path else b"").partition(b"\n")
             if self._path and checksum == self._checksum(body):
                 self._path.touch()
                 entry: Any = decode(body)

@@ -44,9 +44,8 @@ class Callee:
         self.outputs = [Output(run, *output) for output in made]
         # XLA allocates the largest first.
         self.order = sorted(range(len(self.outputs)), key=lambda n: -self.outputs[n].size)
-        self.donated = [
-            n for n, gives in enumerate(self.lowered.donated if self.lowered else ()) if gives
-        ]
+        self.donated = [n for n, gives in enumerate(self.lowered.donated) if gives] if self.lowered else []
+        self.donated += [n for n in (executor.mut.out_mut if executor.mut else ()) if n is not None]
         self.calls, self.seconds = 0, 0.0
         if self.is_large and run.cards and not is_compiled:
             what = f"the plan of {self.program.name} on the card"
@@ -82,7 +81,7 @@ class Calls:
         args += executor.mut.in_mut if executor.mut else ()
         collect()
         if not isinstance(callee := executor.keepalive, Callee):
-            with own_work():
+            with own_work(), book.lock:  # so that no report takes this work for the job's
                 callee = executor.keepalive = Callee(run, executor, args)
         # JAX's C++ fast path, which would hide the later calls, skips programs with effects.
         executor.has_unordered_effects = True
@@ -170,8 +169,7 @@ class Calls:
                 array._jaxmem = Tag((book.add(block),), n not in exact, book.queue.last, is_uniform)
         for n, result in zip(executor.mut.out_mut if executor.mut else (), results, strict=False):
             if n is not None:
-                bare(args[n])._replace_with(bare(result))
-                bare(args[n])._jaxmem = tag_of(result)
+                args[n]._refs._buf = result
         return results
 
     def _donate(self, callee: Callee, args: list[Any]) -> dict[int, list[int]]:
@@ -181,12 +179,12 @@ class Calls:
         for output in callee.outputs if callee.donated and callee.program.plan.aliased else ():
             room[output.size] += 1
         for n in callee.donated:
-            blocks = tag_of(args[n]).blocks
-            if blocks and room[blocks[0].size] > 0 and bare(args[n]) is args[n]:
+            array, blocks = bare(args[n]), tag_of(args[n]).blocks
+            if blocks and room[blocks[0].size] > 0:
                 room[blocks[0].size] -= 1
                 given.append(blocks[0])
-                args[n].delete()
-                args[n]._jaxmem = Tag()
+                array.delete()
+                array._jaxmem = Tag()
         collect()
         places: dict[int, list[int]] = defaultdict(list)
         for block in given:

@@ -27,7 +27,7 @@ def prepare(task: Task) -> None:
 def find(task: Task) -> list[Any]:
     """After it has. Empty for a job on the CPU."""
     backends, found = xla_bridge.backends(), []
-    pool.watch()
+    pool.watch(xla_bridge._default_backend.local_devices())
     if task.card == "absent":
         found = _absent(len(backends["cpu"].devices()))
     elif xla_bridge._default_backend is not backends["cpu"]:

@@ -1,6 +1,7 @@
 """Compile each large program for the target, and enter the compiler's heap in the ledger."""
 
 import contextlib
+import functools
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from ..gate import announcing, identify
 from ..jaxprs import passed_constants
 from .cache import Cache
 from .lowering import Lowered, by_module
+from .shardings import Shardings
 from .state import DryRun, own
 
 # The same plan in half the time, but another heap: only where the heap is known.
@@ -43,8 +45,19 @@ class StandIn:
 
     fingerprint = None
 
-    def __init__(self, devices: list[Any], compile_it: Callable[[], Any]) -> None:
-        self._devices, self._compile, self._real = devices, compile_it, None
+    def __init__(self, devices: list[Any], compile_it: Callable[[], Any], given: Shardings) -> None:
+        self._devices, self._compile, self._given, self._real = devices, compile_it, given, None
+
+    def get_parameter_shardings(self) -> Any:
+        return self._shardings[0]
+
+    def get_output_shardings(self) -> Any:
+        return self._shardings[1]
+
+    @functools.cached_property
+    def _shardings(self) -> list[Any]:
+        told = [self.real.get_parameter_shardings(), self.real.get_output_shardings()]
+        return told if any(told) or len(self._devices) == 1 else self._given.of(self.real)
 
     def local_devices(self) -> list[Any]:
         return self._devices
@@ -105,7 +118,7 @@ class Compiling:
                 return self._for_card(module, options, devices, lowered)
             return self._plain(backend, module, *args, **kwargs)
 
-        executable = StandIn(devices, lambda: announcing(for_target, True)(backend, weak()))
+        executable = StandIn(devices, lambda: announcing(for_target, True)(backend, weak()), lowered.shardings)
         real = None if found else executable.real
         self._enter(name, start, known, compiled)
         book.ledger.heaps[key] = list(compiled.heap)

@@ -13,6 +13,7 @@ from ..jaxprs import Contents, size_of
 from .arrays import Array, tag_of
 from .costs import LARGE_PROGRAM, Counters, cost_of
 from .outputs import usual_value
+from .shardings import Shardings
 from .state import DryRun, own, own_work
 
 
@@ -30,6 +31,7 @@ class Lowered:
         self.donated = list(options["donated_args"])
         self.constant_args = options.get("num_const_args", 0)
         self.result_names = [_path(name) for name in options.get("result_names") or ()]
+        self.shardings = Shardings(closed, options)
         self.unbuilt = 0
         self.compiled: Any = None
         self._devices = options.get("num_replicas", 1) * options.get("num_partitions", 1)

@@ -35,7 +35,8 @@ class Output:
             for device in sharding._addressable_device_assignment
         ]
         self._block = block_for(run, aval, sharding, None)
-        self.size, self._usual = self._block.size, None
+        self.size = self._block.size
+        self._usual: Any = None
 
     def block(self, site: str | None) -> Block:
         like = self._block

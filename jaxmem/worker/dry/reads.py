@@ -41,16 +41,19 @@ class Reads:
 
     def install(self) -> None:
         _without_the_buffer_protocol()
-        value, wait, wait_all = (
-            Array._value.fget,
-            Array.block_until_ready,
-            xc.batched_block_until_ready,
-        )
+        value = Array._value.fget
         for name, reading in _READINGS.items():
             setattr(Array, name, self._reading(getattr(Array, name), reading))
         Array._value = property(self._reading(lambda x: self._on_host(x, value), "value"))
-        Array.block_until_ready = lambda x: (self._wait_for([x]), wait(x))[1]
-        xc.batched_block_until_ready = lambda xs: (self._wait_for(xs), wait_all(xs))[1]
+        Array.block_until_ready = self._waiting(Array.block_until_ready)
+        xc.batched_block_until_ready = self._waiting(xc.batched_block_until_ready)
+
+    def _waiting(self, wait: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def noting(given: Any) -> Any:
+            self._wait_for([given] if type(given) is Array else given)
+            return wait(given)
+
+        return noting
 
     def _wait_for(self, arrays: Any) -> None:
         with self._run.book.lock:

@@ -52,6 +52,7 @@ def start(task: Task) -> None:
 
     report()
     atexit.register(report)
+    os.register_at_fork(after_in_child=lambda: setattr(run.book, "lock", threading.RLock()))
     os._exit = report_and_leave  # type: ignore[assignment]
     threading.Thread(target=keep_reporting, daemon=True, name="jaxmem").start()
 

@@ -4,7 +4,7 @@ XLA's own list is written only to dumps, which a program that is already compile
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,11 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield from leaves(part)
     elif tree is not None:
         yield tree
+
+
+def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Not a closure that calls itself: that cycle would keep the module, constants and all."""
+    return [_mapped(function, part) for part in tree] if isinstance(tree, list) else function(tree)
 
 
 class Liveness:
@@ -105,9 +110,7 @@ class Liveness:
         sources = list(leaves(inputs))
         reusable = list(sources) if _IN_PLACE.search(op.name) else []
 
-        def make(shape: Any) -> Any:
-            if isinstance(shape, list):
-                return [make(part) for part in shape]
+        def make(shape: Array) -> Value:
             for source in reusable:
                 if source.array.bytes == shape.bytes:
                     reusable.remove(source)
@@ -115,7 +118,7 @@ class Liveness:
             made.append(Value(shape, op, loops, time, time, list(sources)))
             return made[-1]
 
-        return make(op.shape)
+        return _mapped(make, op.shape)
 
     def _enter(self, op: Instruction, inputs: Any, loops: Any) -> tuple[list[Value], Any]:
         """What a loop, call or branch holds of its own at its peak, and its result."""

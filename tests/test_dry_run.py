@@ -1,0 +1,172 @@
+"""Whole scripts, played to their end with their large programs skipped."""
+
+import pytest
+from helpers import JOBS, PYTHON, line_of
+
+import jaxmem
+from jaxmem.core.sizes import GIB, MIB
+from jaxmem.machine.versions import installed, number
+
+pytestmark = pytest.mark.jax
+WAYS = JOBS / "ways.py"
+JAX = number(installed(), "jax")
+START = """
+import sys, jax, jax.numpy as jnp, numpy as np
+step = jax.jit(lambda w: (jnp.tanh(w) + 1, w.mean()))
+w, loss = step(jnp.ones(2**24))
+"""
+
+
+def ways(*names):
+    """Two arrays of 450 GiB each."""
+    return ["--", PYTHON, WAYS, str(450 * 1024), *names]
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "eager",
+        "compiled",
+        "device_put",
+        "numpy_argument",
+        "donation",
+        "keys",
+        "in_a_list",
+        "pmap",
+        "shard_map",
+        "resharding",
+        pytest.param("nnx_state", marks=pytest.mark.skipif(JAX >= (0, 12, 2), reason="no NNX")),
+        pytest.param("references", marks=pytest.mark.skipif(JAX < (0, 8), reason="no new_ref")),
+        "thread",
+        "child_process",
+    ],
+)
+def test_each_way_to_the_device_is_counted_and_takes_no_memory(cli, way):
+    result = cli("check --json", ways(way))
+    record = result.opened.record
+    assert (result.status, record.gaps, record.trials) == (3, [], [])
+    assert 900 * GIB < record.point.host.bytes < 901 * GIB
+    assert record.runs[0].host_peak < GIB
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("way", "gib"), [("donation", 900), ("numpy_argument", 900), ("shard_map", 450), ("pmap", 450)]
+)
+def test_each_way_to_an_absent_card(cli, way, gib):
+    (point,) = cli("estimate --json --device h100 --devices 2", ways(way)).json["points"]
+    assert point["device_peak_bytes"] == pytest.approx(gib * GIB, rel=0.001)
+
+
+def test_the_peaks_arrays_are_named_by_variable_and_line(cli):
+    command = cli.script(f"""{START}
+state, history = dict(params=dict(kernel=jnp.ones(2**28))), []
+for _ in range(100):
+    history.append(step(w)[0])
+frames = np.ones(2**24)
+step(w)
+""")
+    result = cli("check --host-memory 2GiB --out r", command)
+    assert result.status == 3
+    rows = [line.split() for line in result.out.splitlines()]
+    assert ["6.25", "GiB", "history[...]", "100", "x", "f32[16777216]", "train.py:8"] in rows
+    assert ["1.00", "GiB", "state['params']['kernel']", "f32[268435456]", "train.py:6"] in rows
+    assert "The peak comes while running step, at train.py:10." in result.out
+    assert "train.py:" in result.err
+    assert "from the dry run&#39;s ledger" in cli("report r --format html").out
+
+
+ORDINARY = f"""{START}
+import logging, math, pickle
+count = jax.jit(lambda w, n: (w + 1, n + 1))
+n, best, waited, losses = jnp.int32(0), math.inf, 0, []
+while n < 30:
+    w, n = count(w, n)
+    w, loss = step(w)
+    if jnp.isnan(loss):
+        raise FloatingPointError
+    assert np.isfinite(loss) and loss > 0
+    losses.append(float(loss))
+    logging.info("loss %f", math.log(loss))
+    if int(n) % 10 == 0:
+        print(f"{{n}}: {{loss:.3f}}", np.mean(losses))
+    if loss < best:
+        best, kept = loss, w
+        pickle.dump(jax.device_get(w), open("best.pkl", "wb"))
+assert int(n) == 30
+jnp.ones(2**28)
+"""
+
+
+def test_a_script_that_logs_asserts_and_keeps_its_best_gets_a_verdict(cli):
+    (cli.folder / "best.pkl").write_text("mine")
+    result = cli("check --json", cli.script(ORDINARY))
+    assert (result.json["verdict"], result.json["trials"]) == ("fits", [])
+    assert result.json["points"][0]["host_peak_bytes"] > GIB
+    assert (cli.folder / "best.pkl").read_text() == "mine"
+
+
+DEPENDENT = f"""{START}
+if loss > 3:  # branch
+    jnp.ones(2**30)
+rows = int(loss * 10)
+np.ones((rows, 2**10))  # shape
+w[w > 2]  # mask
+"""
+
+
+def test_a_branch_or_a_shape_that_a_made_up_value_decides_is_a_gap(cli):
+    result = cli("estimate --json", cli.script(DEPENDENT))
+    lines = [line_of(cli.folder / "train.py", f"# {it}") for it in ("branch", "shape", "mask")]
+    assert {(gap["code"], gap["source"]) for gap in result.json["gaps"]} == {
+        ("depends-on-values", f"train.py:{line}") for line in lines
+    }
+
+
+@pytest.mark.parametrize(
+    ("ending", "verdict"),
+    [
+        ("if loss > 0.9:\n    jnp.ones(2**30).block_until_ready()", "too-large"),
+        ("{1.0: 'one'}[round(float(loss), 1)]", "fits"),
+    ],
+    ids=["a branch", "an error"],
+)
+def test_a_trial_decides_what_a_made_up_value_cannot(cli, ending, verdict):
+    result = cli("check --json --host-memory 1GiB", cli.script(START + ending))
+    assert (result.json["verdict"], len(result.json["trials"])) == (verdict, 1)
+
+
+def test_a_callback_that_may_keep_memory_is_a_gap_and_one_that_prints_is_not(cli):
+    command = cli.script(f"""{START}
+kept = []
+def say(x):
+    print(f"loss {{x}}")
+def talk(w):
+    jax.debug.print("{{}}", w[0])
+    jax.debug.callback(say if "quiet" in sys.argv else kept.append, w[0])
+jax.jit(talk)(w)
+""")
+    assert list(cli("estimate --json", command, "quiet").gaps) == []
+    assert list(cli("estimate --json", command).gaps) == ["callback"]
+
+
+def test_a_closed_over_table_costs_what_it_does_in_a_real_run(cli):
+    source = """
+        import jax, jax.numpy as jnp, numpy as np
+        table = jnp.asarray(np.random.default_rng(0).random((100_000, 256), np.float32))
+        jax.jit(lambda rows: table[rows].sum())(jnp.arange(50_000)).block_until_ready()
+    """
+    (point,) = cli("estimate --json", cli.script(source)).json["points"]
+    real = cli("run --json", cli.script(source)).json["host_peak_bytes"]
+    assert point["host_peak_bytes"] == pytest.approx(real, rel=0.08)
+
+
+def test_preflight_takes_any_callable():
+    def train(rows, width=256):
+        import jax
+
+        return jax.jit(lambda: jax.numpy.ones((rows, width)))()
+
+    assert 256 * MIB < jaxmem.preflight(train, rows=2**18).host_peak_bytes < GIB
+    with pytest.raises(jaxmem.DoesNotFit):
+        jaxmem.preflight(lambda: train(2**30))
