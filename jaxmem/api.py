@@ -127,16 +127,14 @@ def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
     for name, known in TRAINERS.items():
         if trainer is getattr(sys.modules.get(str(known.module)), "train", None):
             trainer = name
-    if not isinstance(trainer, str):
-        return Job(
-            None, settings, functools.partial(trainer, *positional) if positional else trainer
-        )
-    if positional:
-        settings = {**inspect.signature(train_fn).bind_partial(*positional).arguments, **settings}
-    if "environment" not in settings:
+    named = dict(inspect.signature(train_fn).bind_partial(*positional).arguments) if positional else {}
+    if "environment" in (named := {**named, **settings}):
+        if isinstance(trainer, str):
+            named.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial
+        return Job(named.pop("environment"), named, trainer)
+    if isinstance(trainer, str):
         raise BadInput("preflight needs the env, as in preflight(train_fn, environment=env).")
-    settings.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial
-    return Job(settings.pop("environment"), settings, trainer)
+    return Job(None, settings, functools.partial(trainer, *positional) if positional else trainer)
 
 
 def _name_of(job: Job) -> str:

@@ -35,3 +35,11 @@ def _cheap_code(monkeypatch):
 def shared_cli(tmp_path_factory):
     """For real runs that several tests of a module look at."""
     return Cli(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture
+def mailbox(cli):
+    """A folder that a job reaches from its sandbox, as `$MAILBOX`: the one that plans are kept in."""
+    (folder := cli.folder / "cache/jaxmem/plans").mkdir(parents=True)
+    cli.environ.update(XDG_CACHE_HOME=str(cli.folder / "cache"), MAILBOX=str(folder))
+    return folder

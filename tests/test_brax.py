@@ -207,7 +207,7 @@ def test_probe_gives_a_config_that_the_plain_trainer_runs_within(cli):
         """,
         cli.folder,
     )
-    assert 0.85 * safe["host_peak_bytes"] < peak < 2 * GIB
+    assert peak == pytest.approx(safe["host_peak_bytes"], rel=0.08)
 
 
 @pytest.mark.slow

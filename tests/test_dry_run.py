@@ -73,7 +73,8 @@ step(w)
     assert ["1.00", "GiB", "state['params']['kernel']", "f32[268435456]", "train.py:6"] in rows
     assert "The peak comes while running step, at train.py:10." in result.out
     assert "train.py:" in result.err
-    assert "from the dry run&#39;s ledger" in cli("report r --format html").out
+    cli("report r --format html")
+    assert "from the dry run&#39;s ledger" in (cli.folder / "r/report.html").read_text()
 
 
 ORDINARY = f"""{START}

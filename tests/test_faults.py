@@ -1,7 +1,4 @@
-"""A seeded campaign: every kind of fault, in every phase of a probe.
-
-The job tells the test where it is through files, so it has no sandbox.
-"""
+"""A seeded campaign: every kind of fault, in every phase of a probe."""
 
 import itertools
 import os
@@ -30,12 +27,12 @@ CASES = [pytest.param(*case, marks=[] if case in QUICK else [pytest.mark.slow]) 
 
 
 @pytest.mark.parametrize(("fault", "phase"), CASES)
-def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, phase):
-    words = ["probe", "--values", "8", "--host-memory", "2GiB", "--allow-writes"]
+def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, mailbox, fault, phase):
+    words = ["probe", "--values", "8", "--host-memory", "2GiB"]
     words += ["--timeout", "4" if phase == "importing" else "12"] if fault == "hang" else []
     job = [f"{JOBS / 'faulty.py'}:job"]
     process = cli.start(words, "--out r", job, FAULT=fault, FAULT_PHASE=phase)
-    child, helper = pid_in(cli.folder / "child"), pid_in(cli.folder / "helper")
+    child, helper = pid_in(mailbox / "child"), pid_in(mailbox / "helper")
     if fault.startswith("SIG"):
         victims = {
             "child": child,
@@ -51,7 +48,7 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
         assert cli(words, "--out r", job).status == 2
         assert cli(words, job).status == 0
     if fault in ("lost folder", "full disk", "second probe"):
-        (cli.folder / "go").touch()
+        (mailbox / "go").touch()
     out, err = process.communicate(timeout=120)
     wait_for(lambda: is_gone(child) and is_gone(helper), 10)
 
@@ -83,13 +80,13 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, fault, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
-def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, seed):
+def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, mailbox, seed):
     chance, job = random.Random(seed), [f"{JOBS / 'faulty.py'}:job"]
     process = cli.start(
-        "probe --values 8 --allow-writes --out r", job, FAULT="wait", FAULT_PHASE="running"
+        "probe --values 8 --out r", job, FAULT="wait", FAULT_PHASE="running"
     )
-    child, helper = pid_in(cli.folder / "child"), pid_in(cli.folder / "helper")
-    (cli.folder / "go").touch()
+    child, helper = pid_in(mailbox / "child"), pid_in(mailbox / "helper")
+    (mailbox / "go").touch()
     wait_for(lambda: is_gone(child))
     time.sleep(chance.uniform(0, 0.15))
     process.send_signal(signal.Signals[chance.choice(SIGNALS)])
@@ -103,25 +100,25 @@ def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, seed):
     assert not config.exists() or jaxmem.load_config(config).settings["num_envs"] == 8
 
 
-def test_a_trials_stray_daemon_ends_with_it(cli):
-    cli.script("import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(60)")
+def test_a_trials_stray_daemon_ends_with_it(cli, mailbox):
+    cli.script("import os, time; open(os.environ['MAILBOX'] + '/pid', 'w').write(str(os.getpid())); time.sleep(60)")
     cli(
-        "check --allow-writes -- sh -c",
-        [f"(setsid {PYTHON} train.py &); until [ -s pid ]; do sleep .1; done"],
+        "check -- sh -c",
+        [f"(setsid {PYTHON} train.py &); until [ -s $MAILBOX/pid ]; do sleep .1; done"],
     )
-    assert is_gone(pid_in(cli.folder / "pid"))
+    assert is_gone(pid_in(mailbox / "pid"))
 
 
-def test_a_daemon_that_outlives_the_keeper_unseen_is_found(cli):
+def test_a_daemon_that_outlives_the_keeper_unseen_is_found(cli, mailbox):
     script = """
         import os, time, psutil
         keeper, supervisor = os.getppid(), psutil.Process().parent().ppid()
         os.kill(keeper, 19)  # or it would pause this process with the supervisor
         os.kill(supervisor, 19)  # stopped, so that it cannot see the daemon start
-        os.system(f"setsid sh -c 'echo $$ > pid; sleep 1; kill -CONT {supervisor}; exec sleep 60' &")
+        os.system(f"setsid sh -c 'echo $$ > $MAILBOX/pid; sleep 1; kill -CONT {supervisor}; exec sleep 60' &")
         os.kill(keeper, 9)
         time.sleep(60)
     """
-    process = cli.start("check --allow-writes", cli.script(script))
+    process = cli.start("check", cli.script(script))
     assert process.wait(30) == 4
-    wait_for(lambda: is_gone(pid_in(cli.folder / "pid")), 5)
+    wait_for(lambda: is_gone(pid_in(mailbox / "pid")), 5)

@@ -259,15 +259,15 @@ def test_a_signal_to_the_whole_group_arrives_once(cli):
     assert process.wait(30) == 1
 
 
-def test_a_trial_is_paused_while_its_supervisor_is_suspended(cli):
-    process = cli.start("check --allow-writes", cli.script(SLEEPER))
-    trial = psutil.Process(pid_in(cli.folder / "pid"))
+def test_a_trial_is_paused_while_its_supervisor_is_suspended(cli, mailbox):
+    process = cli.start("check", cli.script(f"import os; os.chdir('{mailbox}'){SLEEPER}"))
+    trial = psutil.Process(pid_in(mailbox / "pid"))
     process.send_signal(signal.SIGSTOP)
     wait_for(lambda: trial.status() == psutil.STATUS_STOPPED, 10)
-    (cli.folder / "go").touch()
+    (mailbox / "go").touch()
     process.send_signal(signal.SIGCONT)
     process.communicate(timeout=30)
-    assert (cli.folder / "finished").exists()
+    assert (mailbox / "finished").exists()
 
 
 def test_a_helpers_exception_is_not_the_jobs(cli):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem.core.budget import DeviceBudget, Limit
-from jaxmem.core.estimate import Estimate, Peak
+from jaxmem.core.estimate import QUEUED, Estimate, Peak
 from jaxmem.core.gap import Gap, unplanned
 from jaxmem.core.sizes import GIB
 from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
@@ -46,7 +46,7 @@ def evidence(size, measured=None, trial_gaps=(), **more):
         (evidence(5, gaps=[CALLBACK]), {}, "too-large", False),
         (evidence(1, 1, [FLAT]), {}, "unknown", False),
         (evidence(1, 1, [FLAT]), {"assume_steady": True}, "fits", False),
-        (evidence(1, gaps=[FLAT]), {"assume_steady": True}, "fits", True),
+        (evidence(1, gaps=[FLAT]), {"assume_steady": True}, "fits", False),
         (evidence(1, 1, [GROWING]), {"assume_steady": True}, "unknown", False),
         (evidence(1, 1, [RESERVED]), {}, "fits", False),
         (evidence(3, 3, [RESERVED]), {"assume_steady": True}, "unknown", False),
@@ -180,3 +180,10 @@ def test_more_memory_or_less_budget_never_improves_a_verdict(found, terms, term,
 def test_a_probe_is_never_more_lenient_than_a_check(found, terms):
     judgement = judge(found, terms)
     assert ORDER.index(judgement.verdict_with_margin) >= ORDER.index(judgement.verdict)
+
+
+@pytest.mark.parametrize(("measured", "verdict"), [(1.1, "fits"), (3, "too-large")])
+def test_a_trial_rules_out_a_long_queue_only_if_it_had_none(measured, verdict):
+    found = evidence(1, measured)
+    found.estimate.host.terms[QUEUED] = 4 * GIB
+    assert judge(found, budget()).verdict == verdict

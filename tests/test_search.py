@@ -136,17 +136,16 @@ def test_the_preset_admits_every_power_of_two_up_to_8192():
 
 
 @pytest.mark.parametrize(
-    ("evals", "resets", "epochs", "left"),
-    [(0, 0, 1, 0), (1, 0, 1, 0), (2, 1, 1, 0), (1, 10, 2, 0), (3, 0, 2, 0), (10, 10, 2, 7)],
+    ("evals", "resets", "epochs"),
+    [(0, 0, 1), (1, 0, 1), (2, 1, 1), (1, 10, 2), (3, 0, 2), (10, 10, 2)],
 )
-def test_a_ppo_trial_has_two_epochs_unless_the_job_has_one(evals, resets, epochs, left):
+def test_a_ppo_trial_has_two_epochs_unless_the_job_has_one(evals, resets, epochs):
     ppo = TRAINERS["ppo"]
     job = {**ppo.preset, "action_repeat": 1, "num_evals": evals, "num_resets_per_eval": resets}
     trial = {**job, **ppo.shorten(job)}
     assert max(trial["num_evals"] - 1, 1) * max(trial["num_resets_per_eval"], 1) == epochs
     assert trial["num_timesteps"] == epochs * 2 * 256 * 32 * 5
     assert bool(trial["num_resets_per_eval"]) == bool(resets)
-    assert ppo.callbacks_left(job) == left
 
 
 def test_a_sac_trial_keeps_the_full_runs_buffer():

@@ -61,7 +61,7 @@ def gaps_of_dry_run(
         yield unplanned("not-planned", "outside-pool", what)
     if path := state.refused_write:
         yield after_a_refused_write(path)
-    if not any(ledger.count for ledger in state.ledgers.values()):
+    if not run.programs and not any(ledger.count for ledger in state.ledgers.values()):
         what = "any XLA program of the job's, so nothing is known of its plans"
         yield Gap("no-programs", accounts_of(device)[-1], what, "The job has to call one.")
     if run.outcome == "ok" and not run.completed:

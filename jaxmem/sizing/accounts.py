@@ -24,6 +24,7 @@ from .evidence import Evidence
 # the share of that idle heap is from the repeated runs in reports/benchmarks/accuracy.md.
 IDLE_HEAP_NOISE = 0.25
 BASE_NOISE = 0.02
+_HARDLY_QUEUED = 0.1  # of the longest queue
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,10 @@ def uses(evidence: Evidence, budget: Budget) -> list[Use]:
         may_save = sum(gap.may_save or 0 for gap in own)
         return Use(account, label, needed, limit, origin, fixed, idle_heap, unseen, may_save)
 
-    # A trial has shown how long the queue really gets.
-    planned = estimate.host.bytes - (estimate.host.terms.get(QUEUED, 0) if evidence.tried else 0)
+    planned, queued = estimate.host.bytes, estimate.host.terms.get(QUEUED, 0)
+    # If calls queued at all in a trial, chance decides how many do in the next run.
+    if trial and evidence.tried and trial.host_peak < planned - queued * (1 - _HARDLY_QUEUED):
+        planned -= queued
     host = max(planned, trial.host_peak + trial.host_shortfall if trial else 0)
     limit = budget.host
     found = [use("host", "host RAM", host, limit.bytes, limit.origin, _fixed(estimate.host))]

@@ -35,7 +35,7 @@ class JobState:
     training: set[int] = field(default_factory=set)  # have a trainer, or programs of their own
     failures: dict[int, tuple[Failure, float]] = field(default_factory=dict)  # with the time
     ledgers: dict[int, Ledger] = field(default_factory=dict)
-    beside: dict[int, int] = field(default_factory=dict)  # the most that the others added to one
+    beside: dict[int, int] = field(default_factory=dict)  # what others held at one's peak
     program_at: float = 0.0  # when one last ran a program, by the monotonic clock
     refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None

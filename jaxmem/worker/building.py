@@ -27,9 +27,10 @@ class BuiltJob:
     settings: dict[str, Any]
     env_args: dict[str, Any]
     env_defaults: dict[str, Any]
+    takes_env: bool
 
     def call(self, settings: dict[str, Any]) -> Any:
-        env = {} if self.env is None else {"environment": self.env}
+        env = {"environment": self.env} if self.takes_env else {}
         return self.train(**env, **settings)
 
     @property
@@ -103,7 +104,7 @@ def build(job: Job, choices: Choices) -> BuiltJob:
         options = checked(factory, choices.network, "network_factory setting", choices.words)
         settings["network_factory"] = functools.partial(factory, **options)
     env_defaults = {k: v for k, v in env_defaults.items() if is_plain(v)}
-    built = BuiltJob(train, trainer, env, settings, env_args, env_defaults)
+    built = BuiltJob(train, trainer, env, settings, env_args, env_defaults, job.env is not None)
     description = built.describe()
     trainer.validate({**description.defaults, **description.settings}, description.devices)
     _require(train, {**settings, "environment": env}, "--set")

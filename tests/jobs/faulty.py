@@ -9,21 +9,23 @@ from pathlib import Path
 
 import jaxmem
 
+MAILBOX = Path(os.environ["MAILBOX"])
+
 
 def reach(phase):
     fault = os.environ.get("FAULT")
-    if os.environ.get("FAULT_PHASE") != phase or Path("child").exists():
+    if os.environ.get("FAULT_PHASE") != phase or (MAILBOX / "child").exists():
         return
     helper = subprocess.Popen(["sleep", "300"], start_new_session=True)
-    Path("child").write_text(str(os.getpid()))
-    Path("helper").write_text(str(helper.pid))
+    (MAILBOX / "child").write_text(str(os.getpid()))
+    (MAILBOX / "helper").write_text(str(helper.pid))
     if fault == "segfault":
         ctypes.string_at(0)
     if fault == "flood":
         for _ in range(200):
             sys.stdout.write("noise " * 100_000)
         return
-    while not Path("go").exists():
+    while not (MAILBOX / "go").exists():
         time.sleep(0.05)
 
 
