@@ -39,7 +39,13 @@ JOBS = [
     ScriptJob("classifier", "classifier.py", outside=False, fill=0),
     *(
         ScriptJob(name, f"{name.replace('-', '_')}.py", outside=False)
-        for name in ("language-model", "data-parallel", "sharded", "autoencoder", "frozen-embeddings")
+        for name in (
+            "language-model",
+            "data-parallel",
+            "sharded",
+            "autoencoder",
+            "frozen-embeddings",
+        )
     ),
     ScriptJob(
         "flax-nnx",

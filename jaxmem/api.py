@@ -127,7 +127,9 @@ def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
     for name, known in TRAINERS.items():
         if trainer is getattr(sys.modules.get(str(known.module)), "train", None):
             trainer = name
-    named = dict(inspect.signature(train_fn).bind_partial(*positional).arguments) if positional else {}
+    named = (
+        dict(inspect.signature(train_fn).bind_partial(*positional).arguments) if positional else {}
+    )
     if "environment" in (named := {**named, **settings}):
         if isinstance(trainer, str):
             named.pop("progress_fn", None)  # a notebook's plots must not be drawn by a trial

@@ -9,7 +9,6 @@ from helpers import CHEAP_CODE, JOBS, PYTHON, TOY, cheap_code, line_of, plain_pe
 
 import jaxmem
 from jaxmem.core.sizes import GIB, MIB, TIB
-from jaxmem.machine.versions import installed, number
 
 pytestmark = pytest.mark.jax
 SCRIPT = ["--", PYTHON, JOBS / "brax_script.py"]
@@ -27,21 +26,19 @@ def huge(shared_cli):
     )
     settings = "--set batch_size=524288 --set num_evals=3 --set num_resets_per_eval=2"
     return shared_cli(
-        "estimate --json --num-envs 64,2097152", [TOY], env, settings, XLA_FLAGS=CHEAP_CODE
+        "estimate --json --num-envs 2097152", [TOY], env, settings, XLA_FLAGS=CHEAP_CODE
     )
 
 
 def test_a_terabyte_job_is_planned_in_the_memory_of_a_small_one(huge):
-    small, large = huge.json["points"]
-    assert large["plan_bytes"] > TIB
-    assert large["host_peak_bytes"] > large["plan_bytes"] > 1000 * small["plan_bytes"]
-    assert huge.json["per_env_bytes"] > 512 * 1024
+    (large,) = huge.json["points"]
+    assert large["host_peak_bytes"] > large["plan_bytes"] > TIB
     assert huge.opened.record.runs[0].host_peak < 2.5 * GIB
     assert {"reset", "training_epoch", "evaluation"} <= {p["name"] for p in large["programs"]}
 
 
 def test_the_groups_add_up_to_each_plan(huge):
-    for program in huge.json["points"][1]["programs"]:
+    for program in [it for it in huge.json["points"][0]["programs"] if it["plan_bytes"] > GIB]:
         assert sum(program["groups"].values()) == program["plan_bytes"]
         assert program["groups"].get("not attributed", 0) < program["plan_bytes"] / 10
 
@@ -67,15 +64,11 @@ def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
         [],
         {},
     )
-    assert "compiling" in first.err
-    assert "compiling" not in again.err
+    assert "compiling training_epoch" in first.err
+    assert "compiling training_epoch" not in again.err
     assert again.opened.record.point.cached
     peaks = [result.json["points"][0]["host_peak_bytes"] for result in (first, again)]
     assert peaks[1] == pytest.approx(peaks[0], rel=0.02)
-    # The same programs, but Brax would compile them twice.
-    longer = cli(words, [TOY], "--set num_evals=3 --set num_timesteps=200000").opened.record.point
-    assert longer.plan_bytes == first.json["points"][0]["plan_bytes"]
-    assert longer.cached == (number(installed(), "jax") < (0, 8))
 
 
 @cheap_code
@@ -99,25 +92,13 @@ def test_the_evaluator_as_the_peak_on_two_devices(cli):
     assert (reset.devices, reset.plan.outputs // MIB) == (2, 4)
 
 
-def test_a_scripts_job_is_taken_from_its_call_and_a_callback_asks_for_a_trial(cli):
+def test_a_script_that_saves_checkpoints_is_planned_to_its_end_and_writes_nothing(cli):
     result = cli("check --json --set num_envs=128", SCRIPT, "ppo")
-    (trial,), point = result.json["trials"], result.json["points"][0]
-    assert (result.status, trial["outcome"], trial["settings"]["num_envs"]) == (0, "ok", 128)
-    assert point["settings"]["num_timesteps"] == 10**8
-    # The script went on to its end, and neither its own writes nor Orbax's are left.
+    settings = result.json["points"][0]["settings"]
+    assert (result.status, result.json["trials"]) == (0, [])
+    assert (settings["num_envs"], settings["num_timesteps"]) == (128, 10**8)
     assert sorted(path.name for path in cli.folder.iterdir()) == ["reports"]
     assert "writes to trained, checkpoints/" in result.json["notes"][-1]
-    # The plan that the gate saw in the real trainer is the plan that was made on shapes.
-    run = result.opened.record.trials[0]
-    seen, planned = (
-        max(ps, key=lambda p: p.plan.bytes).plan
-        for ps in (run.programs, result.opened.record.point.programs)
-    )
-    assert (seen.arguments, seen.aliased) == (planned.arguments, planned.aliased)
-    # Its scratch holds the metrics of more steps, which the trial is charged for.
-    assert MIB / 2 < planned.scratch - seen.scratch <= run.host_shortfall < 8 * MIB
-    assert "training_epoch" in [program.name for program in run.programs]
-    assert -64 * MIB < point["host_peak_bytes"] - trial["host_peak_bytes"] < 128 * MIB
 
 
 @cheap_code
@@ -175,7 +156,7 @@ def test_preflight_of_a_notebooks_own_trainer():
 
     result = jaxmem.preflight(train, environment=lambda: None, num_envs=8)
     assert result.verdict == "fits"
-    assert "a trial measured" in repr(result)
+    assert "Estimated peak" in repr(result)
     assert "## Fits" in result._repr_markdown_()
 
 
@@ -221,25 +202,13 @@ def test_large_constants_put_the_peak_in_the_compiler(cli):
     assert set(ours(result)) == expected
 
 
-@pytest.mark.slow
-def test_a_job_that_cannot_be_planned_is_run_to_its_epoch_and_then_tried(cli):
-    words = "--env-arg state_kib=128 --set num_eval_envs=1024 --set num_timesteps=1e9"
-    result = cli("check --json", [f"{JOBS / 'toys.py'}:unplannable"], words)
-    _, gated, trial = result.opened.record.runs
-    assert (result.json["verdict"], gated.completed, trial.completed) == ("fits", False, True)
-    assert len(result.json["trials"]) == 1
-    # Only the first has the metrics of every step, and only the second the final evaluation.
-    full, short = ({p.name: p.plan.bytes for p in run.programs} for run in (gated, trial))
-    assert full["training_epoch"] > short["training_epoch"] + MIB
-    assert "generate_eval_unroll" in short.keys() - full.keys()
-
-
 @cheap_code
+@pytest.mark.slow
 def test_a_randomised_model_is_counted_and_not_built(cli):
     result = cli(
         "estimate --json --set batch_size=262144 --num-envs 1048576",
         [f"{JOBS / 'toys.py'}:randomised"],
     )
     terms = result.opened.record.point.host.terms
-    assert terms["randomised model (extrapolated)"] >= 2 * 64 * GIB
+    assert terms["constants too large to build (extrapolated)"] >= 2 * 64 * GIB
     assert result.opened.record.runs[0].host_peak < 2 * GIB

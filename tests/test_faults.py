@@ -48,6 +48,7 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, mailbox
         assert cli(words, "--out r", job).status == 2
         assert cli(words, job).status == 0
     if fault in ("lost folder", "full disk", "second probe"):
+        time.sleep(2)  # a helper that has only just started might yet import JAX
         (mailbox / "go").touch()
     out, err = process.communicate(timeout=120)
     wait_for(lambda: is_gone(child) and is_gone(helper), 10)
@@ -82,9 +83,7 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, mailbox
 @pytest.mark.parametrize("seed", range(12))
 def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, mailbox, seed):
     chance, job = random.Random(seed), [f"{JOBS / 'faulty.py'}:job"]
-    process = cli.start(
-        "probe --values 8 --out r", job, FAULT="wait", FAULT_PHASE="running"
-    )
+    process = cli.start("probe --values 8 --out r", job, FAULT="wait", FAULT_PHASE="running")
     child, helper = pid_in(mailbox / "child"), pid_in(mailbox / "helper")
     (mailbox / "go").touch()
     wait_for(lambda: is_gone(child))
@@ -101,7 +100,9 @@ def test_a_supervisor_that_is_ended_as_it_writes_leaves_whole_files(cli, mailbox
 
 
 def test_a_trials_stray_daemon_ends_with_it(cli, mailbox):
-    cli.script("import os, time; open(os.environ['MAILBOX'] + '/pid', 'w').write(str(os.getpid())); time.sleep(60)")
+    cli.script(
+        "import os, time; open(os.environ['MAILBOX'] + '/pid', 'w').write(str(os.getpid())); time.sleep(60)"
+    )
     cli(
         "check -- sh -c",
         [f"(setsid {PYTHON} train.py &); until [ -s $MAILBOX/pid ]; do sleep .1; done"],

@@ -35,6 +35,7 @@ class Ledger:
     gaps: list[Gap] = field(default_factory=list)
     site: str | None = None  # where the job is now
     held: int = 0  # now, by malloc and in arrays
+    lately: int = 0  # the host's highest point since the last report
     in_use: int = 0  # now, of host RAM
     untouched: int = 0  # what malloc has handed out and nothing has written to yet
     running_peak: int = 0  # the host's highest point outside compilation

@@ -164,7 +164,9 @@ class Book:
             self.look()
             course = [list(point) for point in self._course.points]
             self.ledger.count, calls = self.calls, dict(self.ledger.calls)
-            return replace(self.ledger, steps=list(self._steps.steps), course=course, calls=calls)
+            copy = replace(self.ledger, steps=list(self._steps.steps), course=course, calls=calls)
+            self.ledger.lately = 0
+            return copy
 
     def _on_first_card(self) -> dict[int, int]:
         blocks = list(self._listed.values())
@@ -174,6 +176,7 @@ class Book:
         total = sum(found.values())
         self._offer("host", found, phase)
         self._course.note(self.calls, total, self.pool)
+        self.ledger.lately = max(self.ledger.lately, total)
         if terms.COMPILER not in found:
             self.ledger.running_peak = max(self.ledger.running_peak, total)
         waiting, scratch = self.queue.held(self._clock())

@@ -25,10 +25,10 @@ def estimate_of(
     """Of its processes, the one with the highest peak stands for each account."""
     run, state = watch.run, watch.state
     ledgers = {pid: _with_unfilled(it, watch) for pid, it in state.ledgers.items()}
-    pid = max(ledgers, key=lambda pid: ledgers[pid].host.bytes + state.beside[pid])
+    pid = max(ledgers, key=lambda pid: ledgers[pid].host.bytes + state.beside(pid))
     card = max(ledgers.values(), key=lambda ledger: ledger.pool.bytes)
     ledger = replace(ledgers[pid], pool=card.pool, autotuning=card.autotuning, steps=card.steps)
-    estimate = estimate_process(ledger, run.programs, device.terms, state.beside[pid])
+    estimate = estimate_process(ledger, run.programs, device.terms, state.beside(pid))
     estimate.settings, estimate.env_args = settings, env_args
     estimate.at_least = run.account is not None
     # The ledger misses what other processes did by themselves, and the moments before a stop.
@@ -92,7 +92,7 @@ def _side_by_side(watch: Watch, estimate: Estimate, device: Device) -> Iterator[
         main = max(group, key=lambda pid: ledgers[pid].host.bytes)
         unreal = sum(max(0, ledgers[p].host.bytes - lives[p].peak) for p in group if p != main)
         own = sum(lives[p].peak - lives[p].mapped_files for p in group if p != main)
-        if (more := unreal + max(0, own - watch.state.beside[main])) > 0:
+        if (more := unreal + max(0, own - watch.state.beside(main))) > 0:
             together = format_size(estimate.host.bytes + more)
             what = f"its processes at their peaks together, which would take {together}"
             remedy = "Run them one after another, or raise the budget."

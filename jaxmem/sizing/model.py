@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..core.budget import GpuTerms, PoolRules
-from ..core.estimate import QUEUED, Estimate, Peak
+from ..core.estimate import ADDED, QUEUED, Estimate, Peak
 from ..core.gap import Account, Gap, unplanned
 from ..core.ledger import Ledger
 from ..core.program import (
@@ -59,7 +59,7 @@ def _host(ledger: Ledger) -> tuple[Peak, list[Gap]]:
     if more < max(_LEAST_QUEUED, _LEAST_QUEUED_SHARE * peak.bytes):
         return ledger.host, []
     terms = {**peak.terms, QUEUED: more}
-    terms[next(iter(terms))] += peak.terms[QUEUED] - more
+    terms[ADDED] = terms.get(ADDED, 0) + peak.terms[QUEUED] - more
     what = "how many calls wait their turn, each with its arguments, while Python runs ahead"
     gap = replace(unplanned("queued", "host", what, peak.source), may_save=more)
     return replace(peak, terms=terms, basis="extrapolated"), [gap]

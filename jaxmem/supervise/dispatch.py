@@ -160,8 +160,8 @@ class Dispatcher:
     def _on_ledger(self, ledger: Ledger, peer: Peer) -> None:
         state, run, pid = self._state, self._run, peer.pid
         before, state.ledgers[pid] = state.ledgers.get(pid), ledger
-        if not before or ledger.host.bytes > before.host.bytes + MIB:  # it is near its peak
-            state.beside[pid] = self._monitor.tree.used_beside(pid)
+        together = ledger.lately + self._monitor.tree.used_beside(pid)
+        state.together[pid] = max(state.together.get(pid, 0), together)
         if calls := ledger.count - (before.count if before else 0):
             state.heap.append((self._monitor.elapsed, ledger.held))
             state.calls_since_new += calls

@@ -35,7 +35,7 @@ class JobState:
     training: set[int] = field(default_factory=set)  # have a trainer, or programs of their own
     failures: dict[int, tuple[Failure, float]] = field(default_factory=dict)  # with the time
     ledgers: dict[int, Ledger] = field(default_factory=dict)
-    beside: dict[int, int] = field(default_factory=dict)  # what others held at one's peak
+    together: dict[int, int] = field(default_factory=dict)  # one's ledger and the others, at most
     program_at: float = 0.0  # when one last ran a program, by the monotonic clock
     refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None
@@ -51,6 +51,10 @@ class JobState:
     untouched: dict[int, int] = field(default_factory=dict)  # by process
     # As `Run.host_promised`, but read while earlier programs ran, and so perhaps too high.
     promised_early: int = 0
+
+    def beside(self, pid: int) -> int:
+        """What the other processes add to the peak of one."""
+        return max(0, self.together[pid] - self.ledgers[pid].host.bytes)
 
     def proceed_with(self, settings: dict[str, Any]) -> None:
         """Let a dry run go on, with these settings for each trainer that it calls."""

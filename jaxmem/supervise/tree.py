@@ -69,10 +69,11 @@ class Tree:
 
     def used_beside(self, pid: int) -> int:
         """What the other members add to the size of one."""
-        total = self.used(exact=True)
-        if len(self.members) <= 1:
-            return 0
-        return max(0, total - _size(read_table(Path(f"/proc/{pid}/status"))))
+        status = Path(f"/proc/{pid}/status")
+        before, total = _size(read_table(status)), self.used(exact=True)  # it may be ending
+        return (
+            max(0, total - max(before, _size(read_table(status)))) if len(self.members) > 1 else 0
+        )
 
     def beside(self, pid: int) -> set[int]:
         """The members that are neither `pid`, nor above it, nor below it."""

@@ -94,9 +94,4 @@ def randomise(sys, rng):
     return jax.vmap(lambda key: sys * jax.random.uniform(key, sys.shape))(rng), 0
 
 
-def networks_that_read(*args, **kwargs):
-    return small_networks(*args, **kwargs, width=int(jnp.ones(8).sum()))
-
-
-unplannable = jaxmem.Job(Toy, {**SETTINGS, "network_factory": networks_that_read})
 randomised = jaxmem.Job(Modelled, {**SETTINGS, "randomization_fn": randomise})

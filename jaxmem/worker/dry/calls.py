@@ -44,7 +44,9 @@ class Callee:
         self.outputs = [Output(run, *output) for output in made]
         # XLA allocates the largest first.
         self.order = sorted(range(len(self.outputs)), key=lambda n: -self.outputs[n].size)
-        self.donated = [n for n, gives in enumerate(self.lowered.donated) if gives] if self.lowered else []
+        self.donated = (
+            [n for n, gives in enumerate(self.lowered.donated) if gives] if self.lowered else []
+        )
         self.donated += [n for n in (executor.mut.out_mut if executor.mut else ()) if n is not None]
         self.calls, self.seconds = 0, 0.0
         if self.is_large and run.cards and not is_compiled:

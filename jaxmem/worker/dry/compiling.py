@@ -29,6 +29,7 @@ _WITHOUT_TRITON = (
     "A program did not compile for the absent card with Triton's matrix products, so it was planned"
     " with cuBLAS's. The card's own plan may differ."
 )
+Heap = tuple[int, int, int]  # how far RSS rose, what stays in use, and all that then lies idle
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Compiled:
     cache: Cache
     passed_constants: int
     stored: Program | None = None  # what the cache knew of it
-    heap: tuple[int, int, int] = (0, 0, 0)  # how far RSS rose, what it kept, and what lies idle
+    heap: Heap = (0, 0, 0)
     tuning_failed: bool = False
 
 
@@ -78,6 +79,7 @@ class Compiling:
         self._run, self._plain = run, compiler.compile_or_get_cached
         self._announced = announcing(self._plain, sizing=True)
         self._before: Counter[str] = Counter()
+        self._owed_in_use = 0
 
     def install(self) -> None:
         compiler.compile_or_get_cached = self.compile
@@ -95,7 +97,7 @@ class Compiling:
         given = [*args, *kwargs.values()]
         options = next(it for it in given if isinstance(it, xc.CompileOptions))
         devices = list(next(it for it in given if isinstance(it, xc.DeviceList)))
-        book.ledger.start = book.ledger.start or start
+        book.ledger.start, idle = book.ledger.start or start, memory.idle_heap()
         constants = sum(c.bytes for c in lowered.contents.constants) if lowered.contents else 0
         # What was compiled before leaves heap that this compilation reuses.
         kind = f"{name} {lowered.cost.operations} {constants}"
@@ -118,22 +120,28 @@ class Compiling:
                 return self._for_card(module, options, devices, lowered)
             return self._plain(backend, module, *args, **kwargs)
 
-        executable = StandIn(devices, lambda: announcing(for_target, True)(backend, weak()), lowered.shardings)
+        executable = StandIn(
+            devices, lambda: announcing(for_target, True)(backend, weak()), lowered.shardings
+        )
         real = None if found else executable.real
-        self._enter(name, start, known, compiled)
+        compiled.heap = self._enter(name, start, idle, known)
         book.ledger.heaps[key] = list(compiled.heap)
         cache.is_exact = not known and not compiled.tuning_failed
         return real if real and not self._run.cards else executable
 
-    def _enter(self, name: str, start: int, known: list[int] | None, compiled: Compiled) -> None:
+    def _enter(self, name: str, start: int, was_idle: int, known: list[int] | None) -> Heap:
+        """`known` is what a full compilation took, if this one was cheaper or left out."""
         book = self._run.book
         rise = max(0, start + known[0] - memory.rss()) if known else None
-        now, peak = book.look(f"compiling {name}", rise)
-        compiled.heap = (peak - start, now - start, memory.idle_heap())
+        (now, peak), idle = book.look(f"compiling {name}", rise), memory.idle_heap()
+        heap = (peak - start, now - start - (idle - was_idle), idle)
         if known:
-            book.owed += known[1] - (now - start)
-            compiled.heap = (known[0], known[1], known[2])
-        book.ledger.idle_heap = max(book.ledger.idle_heap, compiled.heap[2])
+            self._owed_in_use += known[1] - heap[1]
+            # Later work reuses idle heap, so that does not add up from one compilation to the next.
+            book.owed = self._owed_in_use + max(0, known[2] - idle)
+            heap = (known[0], known[1], known[2])
+        book.ledger.idle_heap = max(book.ledger.idle_heap, heap[2])
+        return heap
 
     def _for_card(self, module: Any, options: Any, devices: list[Any], lowered: Lowered) -> Any:
         task, given = self._run.task, list(options.env_option_overrides)
