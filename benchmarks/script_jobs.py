@@ -22,7 +22,7 @@ class ScriptJob:
     outside: bool = True  # the trainer is not ours
     # What each byte read from the stand-in holds. With 1 Brax's assertions pass, and a loop on a
     # counter from the device ends after one step. With 0 a `lax.while_loop` ends.
-    fill: int = 1
+    fill: int | None = 1  # None if no constant lets it train
 
     def words(self):
         is_fetched = isinstance(self.script, Fetched)
@@ -97,6 +97,7 @@ JOBS = [
         ),
         packages=(GYMNAX, "distrax"),
     ),
-    *(ScriptJob(f"brax-{agent}", "brax_agent.py", agent) for agent in ("apg", "es", "ars")),
+    ScriptJob("brax-apg", "brax_agent.py", "apg"),
+    *(ScriptJob(f"brax-{agent}", "brax_agent.py", agent, fill=None) for agent in ("es", "ars")),
     ScriptJob("playground-ppo", "playground_ppo.py", PLAYGROUND, ("playground",)),
 ]

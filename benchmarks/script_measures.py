@@ -76,6 +76,8 @@ def _timed(command, **options):
 
 def _run_plain(job, on):
     command = [_python(on), ROOT / "benchmarks/script_runner.py", "taken.json", *job.words()]
+    if on == CARD and job.fill is None:
+        return {"error": "its loop reads a counter from the device, which the stand-in never moves"}
     if on == CARD:
         driver = [_python(on), ROOT / "tests/stand_in/build.py", ROOT / "build/stand-in"]
         command = [*driver, "env", f"STAND_IN_FILL={job.fill}", *command]

@@ -89,7 +89,7 @@ def tree_of(source):
 
 def site_of(python, stack, packages):
     """A folder with what `packages` add to an environment. Nothing in the environment moves."""
-    site = OUTSIDE / "site" / stack / "+".join(packages)
+    site = OUTSIDE / "site" / stack / "+".join(packages) / "site-packages"
     if site.exists():
         return site
     site.parent.mkdir(parents=True, exist_ok=True)

@@ -61,11 +61,12 @@ def test_several_cards_and_several_devices(cli):
 @pytest.mark.parametrize("card", catalogue(), ids=lambda card: card.key)
 def test_every_card_compiles_against_the_pools_limit(card, capfd):
     import jax
-    from jaxmem.worker.staging import Stage
+    from jax.experimental import topologies
 
-    stage = Stage(1, card.target_config(GIB))
-    shape = stage.on_first(jax.core.ShapedArray((2**28,), "float32"))
-    jax.jit(jax.numpy.sin).lower(shape).compile()
+    config = card.target_config(GIB)
+    found = topologies.get_topology_desc("card", "cuda", target_config=config, topology="1x1x1")
+    on_card = jax.sharding.SingleDeviceSharding(found.devices[0])
+    jax.jit(jax.numpy.sin).lower(jax.ShapeDtypeStruct((2**28,), "f4", sharding=on_card)).compile()
     assert f"exceeds the base limit ({GIB})" in capfd.readouterr().err
 
 

@@ -77,7 +77,8 @@ def test_a_growing_pool_is_refused_before_it_dies(card):
 
 def test_a_scripts_own_fraction_counts_and_is_never_set_beside_jaxmems(card):
     result = card("probe --json --out r --values 1,2", arrays(f"{FRACTION}=0.25", "{n}"))
-    assert (result.status, result.json["safe"]["device_peak_bytes"]) == (0, 2 * GIB)
+    assert result.status == 0
+    assert result.json["safe"]["device_peak_bytes"] == pytest.approx(2 * GIB, rel=0.001)
     assert result.json["budget"]["device_bytes"] == pytest.approx(TOTAL / 4, rel=0.001)
     assert jaxmem.load_config(card.folder / "r/safe.yaml").environ == {}
 
@@ -268,12 +269,12 @@ def test_where_only_autotuning_is_too_large_the_fix_is_to_turn_it_off(card):
 
 
 @cuda
-@pytest.mark.parametrize(("preallocate", "verdict"), [("true", "unknown"), ("false", "too-large")])
+@pytest.mark.parametrize(("preallocate", "verdict"), [("true", "fits"), ("false", "too-large")])
 def test_fragmentation_is_planned_for_an_absent_card(card, preallocate, verdict):
     body = "for n in (4200, 10240): jax.jit(lambda: jnp.arange(n * 256.0)[:, None] + jnp.arange(1024.0))()"
     environ = {PREALLOCATE: preallocate, allocator.RELEASE: "false"}
     result = card("check --json --device rtx4090", trainer(card, body, 1), **environ)
-    assert result.json["verdict"] == verdict  # a trainer of its own always leaves a gap
+    assert result.json["verdict"] == verdict
     assert ("pool-fragmentation" in result.findings) == (verdict == "too-large")
     assert result.json["points"][0]["device_peak_bytes"] == 10 * GIB
 

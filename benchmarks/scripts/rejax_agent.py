@@ -14,7 +14,7 @@ CONFIGS = {
         "total_timesteps": 262_144,
         "eval_freq": 131_072,
     },
-    "dqn": {"num_envs": 16, "buffer_size": 4_000_000, "total_timesteps": 8192, "eval_freq": 4096},
+    "dqn": {"num_envs": 16, "buffer_size": 4_000_000, "total_timesteps": 512, "eval_freq": 256},
 }
 
 name, seeds = sys.argv[1], int(sys.argv[2])

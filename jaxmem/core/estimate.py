@@ -16,7 +16,7 @@ QUEUED = "calls that wait their turn (extrapolated)"
 UNFILLED = "buffers reserved and not filled yet (extrapolated)"
 COPIED_ARGUMENTS = "NumPy arguments copied in"
 AUTOTUNING = "autotuner's buffers (extrapolated)"
-SLACK = "slack in a growing pool (extrapolated)"
+SLACK = "slack in the pool's chunks (extrapolated)"
 
 
 @dataclass

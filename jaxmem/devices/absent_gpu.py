@@ -24,8 +24,6 @@ class AbsentGpu(Gpu):
         needed = {name: v for name, v in options.environ.items() if name != "JAX_PLATFORMS"}
         # The plugin's check of its libraries starts the driver, and fails where there is none.
         planning = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
-        if options.devices:
-            planning["JAX_NUM_CPU_DEVICES"] = str(options.devices)
         environ = allocator.overlaid(os.environ, {**needed, **planning})
         whole = whole_card(card.name, card.memory_bytes, card.memory_bytes, present=False)
         device = cls(replace(host, device=whole), environ, needed, [_NOT_RUN], specification=card)

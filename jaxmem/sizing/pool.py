@@ -18,7 +18,7 @@ def pool_peak(ledger: Ledger, rules: PoolRules | None, autotunes: bool) -> Peak:
     peak = replace(ledger.pool, terms=dict(ledger.pool.terms))
     if autotunes and ledger.autotuning.bytes > peak.bytes:
         peak = replace(ledger.autotuning, terms=dict(ledger.autotuning.terms), basis="extrapolated")
-    if rules and rules.grows:
+    if rules:
         steps = list(_steps(ledger, autotunes))
         replayed = _replay(rules, steps) or _replay(replace(rules, limit=2**62), steps)
         peak.terms[SLACK] = max(0, (replayed or 0) - peak.bytes) // MIB * MIB

@@ -12,6 +12,7 @@ from ...protocol import InputRejected, TargetConfig, TargetWanted, Task
 from .. import frames, pool
 from ..channel import channel, leave, send
 from . import cache
+from .arrays import collect
 from .state import DryRun
 
 
@@ -20,7 +21,7 @@ def prepare(task: Task) -> None:
     platforms = jax.config.jax_platforms
     if task.card == "here" and platforms and "cpu" not in platforms:
         jax.config.update("jax_platforms", f"{platforms},cpu")
-    if task.card == "here":
+    if task.card:  # a script's own count of CPU devices says nothing of the cards
         jax.config.update("jax_num_cpu_devices", task.devices)
 
 
@@ -64,13 +65,16 @@ def _absent(count: int) -> list[Any]:
 
 def disguise(run: DryRun) -> None:
     """A script may choose its sizes by the kind of device. JAX itself has to see the CPU."""
-    real = xc.Device.platform
+    real, real_stats = xc.Device.platform, xc.Device.memory_stats
 
     def platform(device: Any) -> str:
         package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
         return real.fget(device) if package in ("jax", "jaxlib", "jaxmem") else "gpu"
 
     def memory_stats(device: Any) -> dict[str, int]:
+        if device in run.cards:
+            return real_stats(device)
+        collect()
         used = {"bytes_in_use": run.book.pools[device.id], "bytes_limit": run.task.pool_limit}
         return {**used, "peak_bytes_in_use": run.book.ledger.pool.bytes}
 
@@ -84,5 +88,4 @@ def disguise(run: DryRun) -> None:
 
     xc.Device.platform, jax.default_backend = property(platform), lambda: "gpu"
     jax.devices, jax.local_devices = noting(jax.devices), noting(jax.local_devices)
-    if run.task.card == "absent":
-        xc.Device.memory_stats = memory_stats
+    xc.Device.memory_stats = memory_stats

@@ -11,7 +11,7 @@ import numpy as np
 from jax._src.lib import xla_client as xc
 
 from ...core.gap import unplanned
-from ...core.paths import shorten
+from ...core.paths import is_installed, shorten
 from ...ledger.book import LISTED, Block
 from ...ledger.branches import Fork, assumable
 from ...source.uses import Branch, Reading, uses_of
@@ -92,7 +92,7 @@ class Reads:
                 self._size_gap(frames.here())  # as in `nonzero`, `unique` and `x[mask]`
             if frames.is_plumbing(path):
                 continue
-            if frames.is_library(path) and (seen_user or not is_direct or reading != "truth"):
+            if _is_a_librarys(frame) and (seen_user or not is_direct or reading != "truth"):
                 is_direct = False
                 continue
             forks, goes_on = self._forks(frame, reading if is_direct else "value")
@@ -115,7 +115,7 @@ class Reads:
             return Fork(branch, f"{shorten(path)}:{branch.line}", is_steered)
 
         forks = [fork(uses.own, True)] if uses and uses.own else []
-        if frames.is_library(path):  # its tests only check and log; but they must not raise
+        if _is_a_librarys(frame):  # its tests only check and log; but they must not raise
             forks = [it for it in forks if any(side.fails for side in it.branch.sides)]
         elif uses:
             forks += [fork(branch, False) for branch in uses.later]
@@ -130,6 +130,12 @@ class Reads:
     def _size_gap(self, site: str | None) -> None:
         what = "a size or a count that comes from a computed value"
         self._run.gaps.add(assumable(unplanned("depends-on-values", "host", what, site)))
+
+
+def _is_a_librarys(frame: FrameType) -> bool:
+    """An installed module that uses JAX may be the job's trainer. Others only take its data."""
+    path = frame.f_code.co_filename
+    return frames.is_library(path) or (is_installed(path) and not {"jax", "jnp"} & frame.f_globals.keys())
 
 
 def _is_small(frame: FrameType, name: str) -> bool:
