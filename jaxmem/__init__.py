@@ -25,13 +25,17 @@ _HOMES = {
     "estimate": "api",
     "load_config": "job.config",
     "preflight": "api",
+    "Probe": "api",
+    "probe": "api",
 }
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from .api import Preflight as Preflight
+    from .api import Probe as Probe
     from .api import estimate as estimate
     from .api import preflight as preflight
+    from .api import probe as probe
     from .chunking import chunked as chunked
     from .core.errors import BadInput as BadInput
     from .core.errors import CannotTell as CannotTell

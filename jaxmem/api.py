@@ -3,11 +3,12 @@
 import functools
 import inspect
 import io
+import itertools
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from .core.errors import BadInput, CannotTell, DoesNotFit
@@ -18,16 +19,13 @@ from .job.job import Job
 if TYPE_CHECKING:
     from .record.model import Record
 
+_MOST_VALUES = 100_000
 
-@dataclass(frozen=True, repr=False)
-class Preflight:
-    """A job that fits. The peaks are the larger of estimate and trial, in bytes."""
 
-    verdict: str
-    host_peak_bytes: int
-    device_peak_bytes: int | None
-    findings: list[Finding]
-    _record: "Record" = field(compare=False)
+class _Shown:
+    """Shows itself in a terminal or a notebook as its command would."""
+
+    _record: "Record"
 
     def __repr__(self) -> str:
         return _as_text(self._record)
@@ -36,11 +34,35 @@ class Preflight:
         from .report import markdown, summary
         from .report.blocks import Section
 
-        return markdown.render("jaxmem preflight", [Section("", summary.summary(self._record))])
+        title = f"jaxmem {type(self).__name__.lower()}"
+        return markdown.render(title, [Section("", summary.summary(self._record))])
+
+
+@dataclass(frozen=True, repr=False)
+class Preflight(_Shown):
+    """A job that fits. The peaks are the larger of estimate and trial, in bytes."""
+
+    verdict: str
+    host_peak_bytes: int
+    device_peak_bytes: int | None
+    findings: list[Finding]
+    _record: "Record" = field(compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Probe(_Shown):
+    """The largest safe size. `changes` are the settings or env arguments that make it."""
+
+    changes: dict[str, Any]
+    verified: bool
+    host_peak_bytes: int
+    device_peak_bytes: int | None
+    findings: list[Finding]
+    _record: "Record" = field(compare=False)
 
 
 def preflight(
-    train_fn: Callable[..., Any] | None = None,
+    train_fn: Callable[..., Any] | Job | None = None,
     /,
     *,
     host_memory: str | int | None = None,
@@ -53,8 +75,8 @@ def preflight(
 ) -> Preflight:
     """Check that `train_fn(**settings)` fits, as `jaxmem check` would, without training here.
 
-    `train_fn` is Brax's `ppo.train` (the default) or `sac.train`, any other function, or a
-    `functools.partial` of one. Brax's need `environment` among their arguments. The work is done in a
+    `train_fn` is Brax's `ppo.train` (the default) or `sac.train`, any other function, a
+    `functools.partial` of one, or a `Job`. Brax's need `environment` among their arguments. The work is done in a
     watched child process, so this process's JAX is left as it is, and the job's writes are thrown
     away unless `allow_writes` is set.
 
@@ -64,38 +86,89 @@ def preflight(
         BadInput: A setting is unknown or illegal, or the job cannot be copied to a child.
     """
     from .commands.check import check
-    from .core.sizes import parse_margin
-    from .job.options import Options
-    from .job.target import Target
-    from .machine.allocator import PREALLOCATE
-    from .report.progress import Progress
     from .report.summary import judgement_of
 
+    budget = _budget(host_memory, device_memory, device, margin, assume_steady, allow_writes)
+    record = _sized(_job_of(train_fn, settings), budget, check)
+    assert record.point is not None
+    host, *card = judgement_of(record, record.point).uses
+    return Preflight("fits", host.needed, card[0].needed if card else None, record.findings, record)
+
+
+def probe(
+    train_fn: Callable[..., Any] | Job | None = None,
+    /,
+    *,
+    vary: str = "num_envs",
+    values: Iterable[int] | None = None,
+    host_memory: str | int | None = None,
+    device_memory: str | int | None = None,
+    device: str | None = None,
+    margin: str | float = "10%",
+    assume_steady: bool = False,
+    allow_writes: bool = False,
+    **settings: Any,
+) -> Probe:
+    """Find the largest safe value of the setting `vary`, as `jaxmem probe` would.
+
+    It takes what `preflight` does, and raises as it does. `values`, such as `range(64, 8193, 64)`,
+    are the only ones to consider.
+    """
+    from .commands.axes import Bounds
+    from .commands.probe import probe as command
+
+    chosen = None if values is None else list(itertools.islice(values, _MOST_VALUES + 1))
+    if chosen is not None and not (
+        0 < len(chosen) <= _MOST_VALUES and all(hasattr(v, "__index__") and v > 0 for v in chosen)
+    ):
+        raise BadInput(f"values takes 1 to {_MOST_VALUES:,} whole numbers above 0.")
+    bounds = Bounds(values=chosen and sorted(set(map(int, chosen))))
+    budget = _budget(host_memory, device_memory, device, margin, assume_steady, allow_writes)
     job = _job_of(train_fn, settings)
+    record = _sized(job, budget, lambda options, shown: command(options, vary, bounds, shown))
+    safe = record.safe
+    assert safe is not None
+    peaks = safe.host_peak_bytes, safe.device_peak_bytes
+    return Probe(safe.changes, safe.verified, *peaks, record.findings, record)
+
+
+def _budget(
+    host: Any, pool: Any, device: str | None, margin: Any, steady: bool, writes: bool
+) -> dict[str, Any]:
+    """Fields of `Options`."""
+    from .core.sizes import parse_margin
+    from .machine.allocator import PREALLOCATE
+
+    return {
+        # This process may hold most of the card already.
+        "environ": _jax_configuration() | ({} if device else {PREALLOCATE: "false"}),
+        "host_memory": _size_text(host),
+        "device_memory": _size_text(pool),
+        "device": device,
+        "margin": parse_margin(str(margin)),
+        "assume_steady": steady,
+        "allow_writes": writes,
+    }
+
+
+def _sized(job: Job, budget: dict[str, Any], command: Callable[[Any, Any], Any]) -> "Record":
+    """The command's record, if its verdict is `fits`."""
+    from .job.options import Options
+    from .job.target import Target
+    from .report.progress import Progress
+
     with (
         tempfile.NamedTemporaryFile(prefix="jaxmem-", suffix=".pkl") as file,
         Progress() as progress,
     ):
         _copy_out(job, file)
-        options = Options(
-            Target("pickle", _name_of(job), file.name),
-            # This process may hold most of the card already.
-            environ=_jax_configuration() | ({} if device else {PREALLOCATE: "false"}),
-            host_memory=_size_text(host_memory),
-            device_memory=_size_text(device_memory),
-            device=device,
-            margin=parse_margin(str(margin)),
-            assume_steady=assume_steady,
-            allow_writes=allow_writes,
-            keeps_record=False,
-        )
-        record = check(options, progress).record
+        target = Target("pickle", _name_of(job), file.name)
+        record: Record = command(Options(target, keeps_record=False, **budget), progress).record
     if not record.finished:
         raise KeyboardInterrupt
-    if record.verdict != "fits" or record.point is None:
+    if record.verdict != "fits":
         raise (DoesNotFit if record.verdict == "too-large" else CannotTell)(_as_text(record))
-    host, *card = judgement_of(record, record.point).uses
-    return Preflight("fits", host.needed, card[0].needed if card else None, record.findings, record)
+    return record
 
 
 def estimate(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
@@ -117,6 +190,10 @@ def estimate(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
 def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
     from .trainers import TRAINERS
 
+    if isinstance(job := train_fn, Job):
+        if callable(own := job.settings):
+            return replace(job, settings=lambda env: {**own(env), **settings})
+        return replace(job, settings={**own, **settings})
     positional: tuple[Any, ...] = ()
     while isinstance(train_fn, functools.partial):
         settings, positional = {**train_fn.keywords, **settings}, (*train_fn.args, *positional)
@@ -141,7 +218,7 @@ def _job_of(train_fn: Any, settings: dict[str, Any]) -> Job:
 
 def _name_of(job: Job) -> str:
     if job.env is not None:
-        return type(job.env).__name__
+        return getattr(job.env, "__name__", type(job.env).__name__)
     return getattr(getattr(job.trainer, "func", job.trainer), "__name__", "a function")
 
 

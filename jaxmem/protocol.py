@@ -15,10 +15,12 @@ from typing import Any, Literal
 from .core.gap import Gap
 from .core.ledger import Ledger
 from .core.program import Attribution, Buffer, Program
+from .core.rank import Rank
 from .job.options import Choices
 from .job.target import Target
 
 CHANNEL = "JAXMEM_CHANNEL"
+EDITS = "JAXMEM_EDITS"
 
 Mode = Literal["plan", "trial", "train"]  # "plan" is a dry run
 
@@ -116,6 +118,22 @@ class BackendStarted(Message):
 
 
 @dataclass
+class ClusterJoined(Message):
+    """The job has called `jax.distributed.initialize`. In a dry run the other ranks are made up."""
+
+    rank: Rank
+    visible_devices: str | None = None  # the process's CUDA_VISIBLE_DEVICES
+    ordinals: list[int] = field(default_factory=list)  # its own among those; none for all
+
+
+@dataclass
+class CannotPlan(Message):
+    """The process leaves, since nothing after this point can be seen."""
+
+    gap: Gap
+
+
+@dataclass
 class PhaseEntered(Message):
     name: str
 
@@ -183,10 +201,17 @@ class Busy(Message):
 
 
 @dataclass
-class EmptyLoop(Message):
-    """A scan of no steps was traced."""
-
+class LoopTraced(Message):
     site: str | None
+    length: int
+
+
+@dataclass
+class ValueNoted(Message):
+    """The script has used a constant that jaxmem changed, or derived a part of its schedule."""
+
+    name: str
+    value: float | None
 
 
 @dataclass
@@ -199,6 +224,16 @@ class Progress(Message):
 @dataclass
 class TrainerImported(Message):
     name: str
+
+
+@dataclass
+class WrappersImported(Message):
+    """Under `--chunk`: the job has imported env wrappers that can run in chunks."""
+
+
+@dataclass
+class EnvChunked(Message):
+    """Under `--chunk`: one of those wrappers has traced an env."""
 
 
 @dataclass

@@ -129,3 +129,8 @@ def test_a_count_is_followed_to_a_size(tmp_path, source, size_at):
 def test_a_float_is_followed_to_a_later_test(tmp_path):
     uses = read(tmp_path, "a = float(x)  # read\nb = a / 2\nif b > 1:\n  grow()", "value")
     assert [(branch.line, branch.sides[1].holds) for branch in uses.later] == [(3, "anything")]
+
+
+def test_a_value_that_a_one_line_branch_reads_does_not_decide_it(tmp_path):
+    source = "if time.time() > last: pool.append(np.array(w))  # read"
+    assert read(tmp_path, source, "value").later == []

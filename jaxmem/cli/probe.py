@@ -16,7 +16,8 @@ def _count(flag: str, help_text: str) -> object:
 def probe(
     options: "Options",
     vary: Annotated[
-        str | None, option("The setting or env argument to vary. Default: num_envs.", "NAME")
+        str | None,
+        option("What to vary, in the trainer, env or script. Default: the number of envs.", "NAME"),
     ] = None,
     least: Annotated[int | None, _count("--min", "The smallest value to consider.")] = None,
     most: Annotated[int | None, _count("--max", "The largest value to consider.")] = None,
@@ -30,6 +31,7 @@ def probe(
     """
     from ..commands import probe as command
     from ..commands.axes import Bounds
+    from ..commands.cards import on_each_card
     from ..job.values import parse_counts
     from ..report.progress import Progress
     from .finish import finish, interrupt_on_termination
@@ -37,5 +39,7 @@ def probe(
     bounds = Bounds(least, most, multiple_of, parse_counts(values, "--values") if values else None)
     interrupt_on_termination()
     with Progress() as progress:
-        session = command.probe(options, vary, bounds, progress)
+        session = on_each_card(
+            "probe", options, progress, lambda own, to: command.probe(own, vary, bounds, to)
+        )
     finish(session, wants_json)

@@ -42,12 +42,16 @@ def _options(
         Path | None, option("Settings in YAML, JSON or TOML, or a safe.yaml.", "FILE")
     ] = None,
     settings: Annotated[
-        list[str] | None, option("Change a trainer setting.", "NAME=VALUE", "--set")
+        list[str] | None,
+        option("Change a trainer setting, or a value in the script.", "NAME=VALUE", "--set"),
     ] = None,
     env_arg: Annotated[
         list[str] | None, option("Pass an argument to the env.", "NAME=VALUE")
     ] = None,
     trainer: Annotated[str | None, option("ppo (the default) or sac.", "NAME")] = None,
+    chunk: Annotated[
+        int | None, option("Step and reset a Brax or Playground env N at a time.", "N")
+    ] = None,
     host_memory: Annotated[
         str | None, option("RAM budget, like 8GiB or 80%. Default: what is available.", "SIZE")
     ] = None,
@@ -55,7 +59,7 @@ def _options(
         str | None, option("Budget of XLA's pool on each GPU.", "SIZE")
     ] = None,
     device: Annotated[
-        list[str] | None, option("A card to plan for (see `jaxmem list`), or cpu.", "CARD")
+        list[str] | None, option("A card to plan for (see `jaxmem list`), several, or cpu.", "CARD")
     ] = None,
     devices: Annotated[int | None, option("Train on this many devices.", "N")] = None,
     margin: Annotated[
@@ -71,6 +75,7 @@ def _options(
         bool, typer.Option("--no-cache", help="Compile even what was compiled before.")
     ] = False,
 ) -> "Options":
+    from ..commands.script_values import apply_settings
     from ..core.sizes import parse_duration, parse_margin
     from ..job.config import Config, read_config, split_network
     from ..job.options import Choices, Options
@@ -84,8 +89,10 @@ def _options(
     target = parse_target(job) if job else command_target(invocation.command)
     stored, words = read_config(config) if config else (Config(), {})
     changed, network = split_network(parse_assignments(settings or [], "--set"))
-    # A command with a placeholder was given its value by the probe that wrote the file.
-    kept = {} if target.argv and stored.job and not stored.trainer else stored.settings
+    places = stored.evidence.get("script")
+    places = places if isinstance(places, dict) else {}
+    # An older probe of a placeholder gave its value in a command, and not through the file.
+    kept = {} if target.argv and stored.job and not (stored.trainer or places) else stored.settings
     choices = Choices(
         {**kept, **changed},
         {**stored.env_args, **parse_assignments(env_arg or [], "--env-arg")},
@@ -93,6 +100,9 @@ def _options(
         trainer.lower() if trainer else stored.trainer,
         words,
     )
+    if chunk is not None and chunk < 1:
+        raise BadInput(f"--chunk takes a number of at least 1, not {chunk}.")
+    choices.chunk = chunk or stored.chunk
     if choices.trainer:
         trainer_named(choices.trainer)
     if target.argv and choices.env_args:
@@ -102,7 +112,7 @@ def _options(
         pairs = ((n, v) for n, vs in given.items() for v in (vs if isinstance(vs, list) else [vs]))
         return [w for n, v in pairs if v is not None for w in (f"--{n.replace('_', '-')}", str(v))]
 
-    return Options(
+    options = Options(
         target,
         choices,
         stored.environ,
@@ -115,11 +125,12 @@ def _options(
         out=out,
         cache=not no_cache,
         command=invocation.typed,
-        job_flags=flags(config=config, set=settings, env_arg=env_arg, trainer=trainer),
+        job_flags=flags(config=config, set=settings, env_arg=env_arg, trainer=trainer, chunk=chunk),
         budget_flags=flags(
             host_memory=host_memory, device_memory=device_memory, device=device, devices=devices
         ),
     )
+    return apply_settings(options, places)
 
 
 def _sizing_options(

@@ -3,13 +3,13 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.errors import BadInput, unknown
+from ..core.legal import LARGEST, round_values
 from ..job.options import Options
 from ..measure.measurer import Size
 from ..trainers import TRAINERS
-from ..trainers.base import LARGEST
 from .sizer import Sizer
 
 
@@ -49,6 +49,11 @@ class Bounds:
             )
         return chosen
 
+    def any_value(self, name: str, also: int | None = None) -> Sequence[int]:
+        """Where nothing is known to be illegal: round values, and those that the user named."""
+        named = filter(None, [self.least, self.most, also, *(self.values or ())])
+        return self.narrow(sorted({*round_values(self.multiple_of or 1), *named}), name)
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -57,22 +62,37 @@ class Axis:
     start: int
     size: Callable[[int], Size]
     keeps_learning: bool
+    as_written: int | None = None  # the job's own value, if it has one
+    learns: bool = False  # no trainer says which values are legal, so failures have to
+    bounds: Bounds = Bounds()
 
 
-def placeholder_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
-    def size(value: int) -> Size:
-        return Size(placeholder={name: value})
+def script_axis(name: str, bounds: Bounds, as_written: int | None) -> Axis:
+    """A placeholder, an option in the command, or a constant of the script."""
+    values = bounds.any_value(name, as_written)
+    start = values[min(bisect_left(values, as_written or 16), len(values) - 1)]
+    return Axis(
+        name,
+        values,
+        start,
+        lambda it: Size(placeholder={name: it}),
+        False,
+        as_written,
+        True,
+        bounds,
+    )
 
-    values = bounds.narrow(range(1, LARGEST), name)
-    start = values[min(bisect_left(values, 16), len(values) - 1)]
-    facts = sizer.describe(size(start))
+
+def with_its_trainers_rule(sizer: Sizer, axis: Axis) -> Axis:
+    """If the script passes the value on to a known trainer as `num_envs`."""
+    facts, bounds = sizer.describe(axis.size(axis.start)), axis.bounds
     found = facts.description
     # With --multiple-of the user knows better: the script may scale its batch.
-    by_trainer = name == "num_envs" and not bounds.values and not bounds.multiple_of
-    if found and by_trainer and found.settings.get(name) == start:
-        legal = facts.trainer.legal(name, facts.all_settings(Size()), found.devices)
-        values = bounds.narrow(legal, name)
-    return Axis(name, values, start, size, keeps_learning=False)
+    by_trainer = axis.name.lower() == "num_envs" and not bounds.values and not bounds.multiple_of
+    if not (found and by_trainer and found.settings.get("num_envs") == axis.start):
+        return axis
+    legal = facts.trainer.legal("num_envs", facts.all_settings(Size()), found.devices)
+    return replace(axis, values=bounds.narrow(legal, axis.name), learns=False)
 
 
 def job_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
@@ -89,7 +109,7 @@ def job_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
         raise BadInput(f"Only whole numbers can be varied, and {name} is {current!r}.")
     if name not in settings:
         values = bounds.narrow(range(1, LARGEST), name)
-        return Axis(name, values, current, lambda value: Size(env_args={name: value}), False)
+        return Axis(name, values, current, lambda it: Size(env_args={name: it}), False, current)
 
     def size(value: int) -> Size:
         changes = trainer.vary(name, value, settings, found.devices)
@@ -97,7 +117,11 @@ def job_axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis:
 
     facts.validate(Size(trainer.vary(name, current, settings, found.devices)))
     values = bounds.narrow(trainer.legal(name, settings, found.devices), name)
-    return Axis(name, values, current, size, name in trainer.keeps_learning)
+    learns = not trainer.module and found.devices == 1
+    values = bounds.any_value(name, current) if learns else values
+    return Axis(
+        name, values, current, size, name in trainer.keeps_learning, current, learns, bounds
+    )
 
 
 def require_no_placeholder(options: Options) -> None:

@@ -12,9 +12,13 @@ from ..measure.children import ChildMeasurer
 from ..measure.measurer import Size
 from ..record.model import Answer
 from ..sizing.evidence import Evidence
+from ..sizing.work import changes
+from ..source.script import Script
 from .advice import advise_on_plans, advise_on_run, advise_on_setup, nearest_that_fits
-from .axes import Axis, Bounds, job_axis, placeholder_axis
+from .axes import Axis, Bounds, job_axis, script_axis, with_its_trainers_rule
 from .largest import answer, find_largest
+from .limits import with_a_legal_start
+from .script_values import evident_size, is_the_scripts, may_call_a_trainer, reach
 from .session import Listener, Session
 from .sizer import MakeMeasurer, Sizer
 
@@ -34,7 +38,7 @@ def probe(
         record.varied = placeholder or vary or "num_envs"
         try:
             with Sizer(session, measurer) as sizer:
-                axis = _axis(sizer, record.varied, bounds)
+                axis = _axis(sizer, placeholder or vary, bounds)
                 if axis and _autotuning_holds_it_back(sizer, axis):
                     _stop_autotuning(sizer)
                 if axis:
@@ -59,21 +63,39 @@ def _placeholder(options: Options, vary: str | None) -> str | None:
     return names[0]
 
 
-def _axis(sizer: Sizer, name: str, bounds: Bounds) -> Axis | None:
+def _axis(sizer: Sizer, written: str | None, bounds: Bounds) -> Axis | None:
     """None if the job ran out of memory before it reached its trainer, which is its verdict."""
-    target = sizer.session.options.target
-    if target.placeholders:
-        return placeholder_axis(sizer, name, bounds)
-    if sizer.describe(Size()).description:
-        return job_axis(sizer, name, bounds)
-    if target.argv:
-        raise BadInput(
-            "The command never calls Brax's PPO or SAC, so jaxmem needs a placeholder for the value"
-            f" to vary, as in: -- {target.text} --{name} {{{name}}}"
-        )
-    judgement = sizer.judge(sizer.estimate(Size()))
-    sizer.session.conclude(judgement, judgement.verdict_with_margin)
-    return None
+    session, target = sizer.session, sizer.session.options.target
+    script = Script(target.argv)
+    name = written or "num_envs"
+    if not written and not may_call_a_trainer(script):
+        name = evident_size(target, script) or name
+    if not target.placeholders and not is_the_scripts(target, script, name):
+        found = sizer.describe(Size()).description
+        if found and not (found.fixed_size and is_the_scripts(target, script, name, surely=True)):
+            return job_axis(sizer, name, bounds)
+        if not target.argv:
+            judgement = sizer.judge(sizer.estimate(Size()))
+            session.conclude(judgement, judgement.verdict_with_margin)
+            return None
+        if not (name := written or evident_size(target, script) or ""):
+            raise BadInput(
+                "The script has no evident number of envs. Name a value with --vary NAME, or put a"
+                f" placeholder in the command, as in --num_envs {{num_envs}}.{script.candidates()}"
+            )
+    target, name, value = reach(target, script, name)
+    if value is not None and not (type(value) in (int, float) and value >= 1 and value % 1 == 0):
+        raise BadInput(f"Only whole numbers can be varied, and {name} is {value!r}.")
+    session.options.target, session.record.varied = (
+        replace(target, watched=list(script.trees)),
+        name,
+    )
+    if not written:
+        where = next((f" at {it.site}" for it in target.constants if it.name == name), "")
+        session.listener.say(text := f"Varying {name}, which is {value}{where}.")
+        session.note(f"{text} --vary NAME chooses another value.")
+    axis = with_a_legal_start(sizer, script_axis(name, bounds, value and int(value)))
+    return with_its_trainers_rule(sizer, axis)
 
 
 def _autotuning_holds_it_back(sizer: Sizer, axis: Axis) -> bool:
@@ -106,7 +128,7 @@ def _along(sizer: Sizer, axis: Axis) -> None:
     session, record = sizer.session, sizer.session.record
 
     def before_trial(value: int) -> None:
-        # The planning child is still there, so a fix's proof costs no new start.
+        _require_the_value_to_matter(sizer, axis)
         record.findings = []
         advise_on_plans(sizer, axis.size(value))
 
@@ -115,7 +137,6 @@ def _along(sizer: Sizer, axis: Axis) -> None:
         record.findings = []
         _explain_none(sizer, axis)
         return
-    _require_the_value_to_matter(sizer, axis, value)
     judgement = sizer.judge(sizer.estimate(axis.size(value)))
     if judgement.verdict_with_margin != "fits":
         session.conclude(judgement, judgement.verdict_with_margin)
@@ -127,16 +148,21 @@ def _along(sizer: Sizer, axis: Axis) -> None:
     session.conclude(judgement, judgement.verdict_with_margin, str(judgement.tightest))
 
 
-def _require_the_value_to_matter(sizer: Sizer, axis: Axis, value: int) -> None:
-    points = sizer.session.record.points
-    if not axis.size(value).placeholder or value < 8 * axis.start:
+def _require_the_value_to_matter(sizer: Sizer, axis: Axis) -> None:
+    seen = {size.placeholder.get(axis.name): evidence for size, evidence in sizer.seen.values()}
+    values = sorted(filter(None, seen))
+    if not values or values[-1] < 8 * values[0]:
         return
+    points = [seen[value].estimate for value in values]
     sizes = [point.host.bytes for point in points]
     plans = {tuple(program.plan for program in point.programs) for point in points}
+    work = {str(it.dry_run and (it.dry_run.calls, it.dry_run.loops)) for it in seen.values()}
     # Without plans, only a value that no job could bear shows that it was ignored.
-    if len(plans) == 1 and (any(plans) or value > 2**29) and max(sizes) < 1.05 * min(sizes):
+    is_shown = any(plans) or values[-1] > 2**29
+    if len(plans) == len(work) == 1 and is_shown and max(sizes) < 1.05 * min(sizes):
         raise BadInput(
-            f"{{{axis.name}}} is never used: the job is the same at {axis.start} and {value}."
+            f"{axis.name} has no effect, or is never used: the job is the same at {values[0]} and"
+            f" {values[-1]}.{Script(sizer.session.options.target.argv).candidates()}"
         )
 
 
@@ -145,12 +171,30 @@ def _remark(sizer: Sizer, axis: Axis, value: int) -> None:
     facts = sizer.describe(size)
     if not size.placeholder and (effect := facts.trainer.effect_of(axis.name)):
         session.note(effect)
+    _remark_on_learning(sizer, axis, value)
     if value == axis.values[-1]:
         usual = f"{value} is the largest value that was allowed; memory may permit more."
         session.note(facts.trainer.bound_on(axis.name, facts.all_settings(size)) or usual)
     gaps = [gap for _, evidence in sizer.seen.values() for gap in evidence.gaps]
     for gap in [gap for gap in gaps if gap.code == "no-work"][-1:]:
         session.note(f"Larger values were passed over. {gap.message}")
+
+
+def _remark_on_learning(sizer: Sizer, axis: Axis, value: int) -> None:
+    if not axis.as_written or value == axis.as_written:
+        return
+    sizes = axis.size(axis.as_written), axis.size(value)
+    facts, found = sizer.describe(sizes[1]), list[str]()
+    if facts.trainer.module and (not sizes[0].placeholder or sizes[0].key in sizer.seen):
+        found += facts.trainer.changes(*(sizer.describe(it).all_settings(it) for it in sizes))
+    elif not facts.trainer.module and sizes[0].key in sizer.seen:
+        before, after = (sizer.estimate(size).dry_run for size in sizes)
+        found += changes(before, after, value / axis.as_written) if before and after else ()
+    if found:
+        sizer.session.note(
+            f"Going from {axis.name} = {axis.as_written} to {value} changes learning: "
+            f"{'; '.join(found)}."
+        )
 
 
 def _explain_none(sizer: Sizer, axis: Axis) -> None:
@@ -191,7 +235,7 @@ def _why_none_fits(sizer: Sizer, axis: Axis, evidence: Evidence) -> str:
 def _write_config(session: Session, safe: Answer, size: Size) -> None:
     record, options, needed = session.record, session.options, session.device.needed
     budget, target = session.device.budget, options.target
-    evidence = {
+    evidence: dict[str, object] = {
         "verified": safe.verified,
         **({"assumed_steady": True} if budget.assume_steady else {}),
         "varied": record.varied,
@@ -206,11 +250,19 @@ def _write_config(session: Session, safe: Answer, size: Size) -> None:
         "peaks": {"host_bytes": safe.host_peak_bytes, "device_bytes": safe.device_peak_bytes},
         "versions": record.versions,
     }
+    constants = {constant.name: constant for constant in target.constants}
+    if own := [*options.choices.script, *size.placeholder]:
+        evidence["script"] = {
+            name: constants[name].site if name in constants else None for name in own
+        }
     for name, value in size.placeholder.items():
         target = target.filled(name, value)
-        safe.command = " ".join(
-            [*(f"{k}={shlex.quote(v)}" for k, v in needed.items()), target.text]
-        )
+        if name in constants:
+            line = Script(target.argv).line_with(constants[name], value)
+            safe.edit = f"{constants[name].site}: {line}"
+        elif not constants:
+            variables = [f"{k}={shlex.quote(v)}" for k, v in needed.items()]
+            safe.command = " ".join([*variables, target.text])
     job = session.store.scrub(target.text)
     config = Config(
         safe.settings, safe.env_args, needed, options.choices.network, job, record.trainer, evidence

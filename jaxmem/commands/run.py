@@ -6,11 +6,12 @@ from ..core.errors import BadInput
 from ..core.outcome import OUT_OF_MEMORY
 from ..diagnose.plan_rules import SizedJob, diagnose_plans
 from ..job.options import Options
+from ..measure.failures import unused_constants
 from ..measure.launcher import Launcher
 from ..measure.measured import estimate_from
 from ..record.model import Record, Run
+from ..source.script import not_applicable
 from ..supervise import signals
-from ..supervise.dispatch import NOT_APPLICABLE
 from ..supervise.watch import Watch
 from ..trainers import trainer_named
 from .advice import add_findings, advise_on_run, advise_on_setup
@@ -71,7 +72,10 @@ def _conclude(session: Session, watch: Watch, result: Run) -> None:
         record.trainer, record.settings = found.trainer, found.settings
         result.settings, result.env_args = found.settings, found.env_args
     elif session.options.choices and result.outcome == "ok":
-        raise BadInput(NOT_APPLICABLE)
+        raise BadInput(not_applicable(session.options.target, session.options.choices))
+    result.settings = {**session.options.choices.script, **result.settings}
+    if result.outcome == "ok" and (unused := unused_constants(watch)):
+        raise BadInput(unused)
     if trainer := record.trainer or watch.state.trainer_imported:
         record.grows_with = dict(trainer_named(trainer).grows_with)
     if result.programs:

@@ -15,7 +15,10 @@ class Choices:
     env_args: dict[str, Any] = field(default_factory=dict)
     network: dict[str, Any] = field(default_factory=dict)
     trainer: str | None = None
+    script: dict[str, Any] = field(default_factory=dict)  # those that are in the target already
     words: dict[str, str] = field(default_factory=dict)  # how a config spelled its values
+    chunk: int | None = None  # run the env this many at a time
+    donate: dict[str, list[str]] = field(default_factory=dict)  # by function; only for a proof
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.env_args or self.network)
@@ -41,3 +44,8 @@ class Options:
     # The options that define the job and its budget, to repeat in a suggested command.
     job_flags: list[str] = field(default_factory=list)
     budget_flags: list[str] = field(default_factory=list)
+
+    @property
+    def cards(self) -> list[str]:
+        """The names given to --device."""
+        return [name.strip() for name in (self.device or "").split(",") if name.strip()]

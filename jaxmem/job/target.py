@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from ..core.constant import Constant
 from ..core.errors import BadInput, unknown
 from ..scenarios import SCENARIOS
 
@@ -22,6 +23,8 @@ class Target:
     where: str = ""  # the file or module
     name: str = ""
     argv: list[str] = field(default_factory=list)
+    constants: list[Constant] = field(default_factory=list)  # of its script, with their new values
+    watched: list[str] = field(default_factory=list)  # the files whose derived values are noted
 
     @property
     def placeholders(self) -> list[str]:
@@ -41,12 +44,33 @@ class Target:
             stem = Path(self.where).stem if self.kind == "file" else self.text
         return re.sub(r"[^\w]+", "-", stem).strip("-")[:40] or "job"
 
-    def filled(self, name: str, value: int) -> "Target":
+    def option(self, name: str) -> Any:
+        """The value in `--name 8`, `--name=8` or Hydra's `env.name=8`, if the command has it."""
+        found = self._option(name)
+        return found and (int(found[1]) if re.fullmatch(r"\d+(_\d+)*", found[1]) else found[1])
+
+    def _option(self, name: str) -> tuple[int, str] | None:
+        words = "[-_]".join(map(re.escape, re.split("[-_]", name)))
+        for n, word in reversed(list(enumerate(self.argv))):
+            if match := re.fullmatch(rf"[-+]*(?:[\w-]+\.)*{words}=(\S+)", word, re.I):
+                return n, match[1]
+            is_flag = re.fullmatch(rf"--(?:[\w-]+\.)*{words}", word, re.I)
+            if is_flag and self.argv[n + 1 :] and re.match(r"(?!--)\S", self.argv[n + 1]):
+                return n + 1, self.argv[n + 1]
+        return None
+
+    def filled(self, name: str, value: Any) -> "Target":
+        """With that value for a placeholder, a constant, or an option in the command."""
+
         def fill(match: re.Match[str]) -> str:
             return str(value) if match[1] == name else match[0]
 
+        constants = [replace(it, value=value) if it.name == name else it for it in self.constants]
         argv = [_PLACEHOLDER.sub(fill, word) for word in self.argv]
-        return Target("command", shlex.join(argv), argv=argv)
+        is_placed = argv != self.argv or any(it.name == name for it in constants)
+        if not is_placed and (found := self._option(name)):
+            argv[found[0]] = argv[found[0]].removesuffix(found[1]) + str(value)
+        return replace(self, text=shlex.join(argv), argv=argv, constants=constants)
 
 
 def command_target(argv: list[str]) -> Target:

@@ -9,10 +9,10 @@ from ..devices.base import Device
 from ..job.options import Options
 from ..protocol import Mode
 from ..sizing.evidence import Evidence, plan_shortfall
-from ..supervise.dispatch import NOT_APPLICABLE
+from ..source.script import not_applicable
 from ..supervise.watch import Watch
 from .dry_runs import estimate_of, gaps_of_dry_run
-from .failures import doubt_about_failure, require_an_answer
+from .failures import doubt_about_failure, require_an_answer, unused_constants
 from .gaps import gaps_of_trial
 from .launcher import Launcher
 from .measured import estimate_from
@@ -21,6 +21,11 @@ from .stopping import StopPolicy
 
 # A trial may be stopped at this share of the estimate, if the dry run left it nothing else to show.
 _AT_THE_PEAK = 0.93
+_ENDED_EARLY = "The trial was stopped after its peak. The rest of the job is planned, not measured."
+_ENDED_BEFORE_THE_PEAK = (
+    "The trial was stopped before the job's peak, which is planned and not measured. --timeout gives"
+    " it longer."
+)
 
 
 class ChildMeasurer:
@@ -57,6 +62,9 @@ class ChildMeasurer:
         if evidence.trial:
             return evidence
         self.close()
+        if evidence.dry_run and evidence.dry_run.rank:
+            self._log.note("Planned, not run: a trial would need the job's other ranks.")
+            return evidence
         if why := self._device.why_no_trial(evidence.estimate):
             self._log.note(why)
             return evidence
@@ -104,7 +112,7 @@ class ChildMeasurer:
         self._waiting = None
         self._evidence[size.key] = self._conclude(watch, size, policy)
         if self._options.choices and watch.run.outcome == "ok":
-            raise BadInput(NOT_APPLICABLE)
+            raise BadInput(not_applicable(self._options.target, self._options.choices))
 
     def _plan(self, size: Size) -> None:
         if not self._waiting or self._waiting[0] != size.process.key:
@@ -124,6 +132,8 @@ class ChildMeasurer:
         doubt = doubt_about_failure(watch, device, self._options.allow_writes)
         if doubt is None:
             require_an_answer(watch, device)
+        if run.completed and run.outcome == "ok" and (unused := unused_constants(watch)):
+            raise BadInput(unused)
         if not state.ledgers:
             return self._without_a_ledger(watch, size, policy, doubt)
         if state.description and run.completed and not state.returned:
@@ -189,9 +199,10 @@ class ChildMeasurer:
             return self._try(size, planned, refuses=False)
         if not run.completed:
             run.host_promised = max(run.host_promised, state.promised_early)
-        is_covered = policy.had_enough or bool(excused and planned and planned.saw_all)
-        if is_covered:
-            self._log.note("The trial ended early. The figures for the rest are the dry run's.")
+        is_covered = bool(planned and planned.saw_all and (excused or not run.completed))
+        if planned and is_covered:
+            run.missed_the_peak = not _is_at_the_peak(watch, planned.estimate)
+            self._log.note(_ENDED_BEFORE_THE_PEAK if run.missed_the_peak else _ENDED_EARLY)
         run.gaps += gaps_of_trial(watch, self._device, policy.steady or excused, is_covered)
         if shortens:
             own = [program for program in programs if program.role != "other"]

@@ -28,6 +28,8 @@ def estimate_of(
     pid = max(ledgers, key=lambda pid: ledgers[pid].host.bytes + state.beside(pid))
     card = max(ledgers.values(), key=lambda ledger: ledger.pool.bytes)
     ledger = replace(ledgers[pid], pool=card.pool, autotuning=card.autotuning, steps=card.steps)
+    if card.pool.bytes:
+        ledger.more_steps, ledger.spread = card.more_steps, card.spread
     estimate = estimate_process(ledger, run.programs, device.terms, state.beside(pid))
     estimate.settings, estimate.env_args = settings, env_args
     estimate.at_least = run.account is not None

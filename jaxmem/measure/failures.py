@@ -4,6 +4,7 @@ from ..core.errors import CannotTell, NoEvidence
 from ..core.gap import Gap, unplanned
 from ..core.outcome import OUT_OF_MEMORY
 from ..devices.base import Device
+from ..source.script import Script
 from ..supervise.watch import Watch
 from .gaps import after_a_refused_write
 
@@ -67,3 +68,15 @@ def _no_evidence(watch: Watch) -> NoEvidence:
         )
     gap = Gap("job-failed", "host", _THE_REST, remedy)
     return NoEvidence(f"The job failed by itself: {run.detail}", gap)
+
+
+def unused_constants(watch: Watch) -> str | None:
+    """What to say if the job has ended, and never came to a value that was changed for it."""
+    target = watch.launch.task.target
+    unused = [it for it in target.constants if it.name not in watch.state.noted]
+    if not unused:
+        return None
+    return (
+        f"{unused[0].name} has no effect: the job never comes to {unused[0].site}."
+        + Script(target.argv).candidates()
+    )

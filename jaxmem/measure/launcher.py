@@ -1,20 +1,23 @@
 """Start a job's watched runs: in a sandbox to size it, and as it is to train."""
 
 import contextlib
+import json
 import os
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
 import platformdirs
 
-from ..core.errors import BadInput
+from ..core.errors import BadInput, NoEvidence
 from ..core.sizes import format_size
 from ..devices.base import Device
 from ..job.options import Choices, Options
 from ..job.target import Target
 from ..machine import versions
 from ..machine.host import Host
-from ..protocol import Mode, Task
+from ..protocol import EDITS, Mode, Task
+from ..supervise.dispatch import NO_ENV
 from ..supervise.launch import Launch
 from ..supervise.process import WORKER
 from ..supervise.sandbox import Protection, Sandbox, find_protection, named_folders
@@ -97,6 +100,16 @@ class Launcher:
         self._log.end_run(watch.state.versions, watch.discarded)
         if watch.state.bad_input:
             raise BadInput(watch.state.bad_input)
+        if gap := watch.state.unplannable:
+            raise NoEvidence(
+                "The job calls jax.distributed.initialize, and was stopped there.", gap
+            )
+        run, state = watch.run, watch.state
+        # A dry run that only described its job has not reached the env.
+        has_played = run.completed or (run.own_programs and not state.description)
+        is_owed = self._options.choices.chunk and not state.is_chunked
+        if is_owed and run.outcome == "ok" and has_played:
+            raise BadInput(NO_ENV)
 
     def _target_config(self, state: JobState) -> str:
         self.follow(state)
@@ -121,7 +134,10 @@ class Launcher:
 
     def _start(self, task: Task, environ: dict[str, str], **options: Any) -> Watch:
         device = self._device
-        argv = task.target.argv or WORKER
+        argv, target = task.target.argv or WORKER, task.target
+        if target.constants or target.watched:
+            edits = [[asdict(constant) for constant in target.constants], target.watched]
+            environ = {**environ, EDITS: json.dumps(edits)}
         launch = Launch(argv, task, environ, device.budget, device.gpus, **options)
         launch.target_config = self._target_config
         run, recorder = self._log.begin_run(task.mode)

@@ -21,7 +21,7 @@ class Size:
 
     settings: dict[str, Any] = field(default_factory=dict)
     env_args: dict[str, Any] = field(default_factory=dict)
-    placeholder: dict[str, int] = field(default_factory=dict)
+    placeholder: dict[str, int] = field(default_factory=dict)  # or any value of a script's own
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -33,7 +33,7 @@ class Size:
 
     @property
     def process(self) -> "Size":
-        """The part that takes a process of its own. One process can plan any settings."""
+        """The part that a process is started with. It is told the settings later."""
         return replace(self, settings={})
 
 
@@ -50,7 +50,7 @@ class JobFacts:
 
     def settings(self, size: Size) -> dict[str, Any]:
         given = self.description.settings if self.description else {}
-        return {**size.placeholder, **given, **size.settings}
+        return {**self.choices.script, **size.placeholder, **given, **size.settings}
 
     def all_settings(self, size: Size) -> dict[str, Any]:
         """With the trainer's defaults."""
@@ -88,7 +88,7 @@ class Measurer(Protocol):
     def describe(self, size: Size) -> JobFacts: ...
 
     def estimate(self, size: Size) -> Evidence:
-        """The evidence so far. A job that cannot be planned is run for it, and so has a trial."""
+        """The evidence so far. A job whose dry run cannot start is run for it, and so has a trial."""
 
     def trial(self, size: Size) -> Evidence:
         """The evidence with a trial, if one can run here."""

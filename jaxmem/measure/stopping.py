@@ -51,7 +51,7 @@ class StopPolicy:
         self._watch, self._time_given, self._stops_if_steady = watch, time_given, stops_if_steady
         self._next = 0.0
         self._wait = DRY_RUN_WAIT if watch.launch.task.mode == "plan" else USUAL_WAIT
-        self.stopped = self.steady = self.had_enough = False
+        self.stopped = self.steady = False
         self.is_enough: Callable[[], bool] = lambda: False  # if so, flat memory ends the wait
 
     def __call__(self) -> bool:
@@ -66,8 +66,8 @@ class StopPolicy:
     def _has_seen_enough(self) -> bool:
         watch, state = self._watch, self._watch.state
         known_for = watch.elapsed - state.new_at
-        self.had_enough = self.steady and not state.compilations and self.is_enough()
-        if self.had_enough or (known_for >= LONG_WAIT and self._is_over_budget()):
+        had_enough = self.steady and not state.compilations and self.is_enough()
+        if had_enough or (known_for >= LONG_WAIT and self._is_over_budget()):
             return True
         if self._stops_if_steady and self.steady and not state.compilations:
             return known_for >= (SHORT_WAIT if self._is_in_main_loop() else LONG_WAIT)

@@ -9,9 +9,10 @@ from pydantic import TypeAdapter
 from ..core.budget import Budget
 from ..core.estimate import Estimate
 from ..core.finding import Finding
-from ..core.gap import Gap
+from ..core.gap import Account, Gap
 from ..core.outcome import Outcome, Verdict
 from ..core.program import Program
+from ..core.rank import Rank
 
 FORMAT = 1
 T = TypeVar("T")
@@ -32,8 +33,10 @@ class Run:
     completed: bool = False  # it ran to its own end
     account: Literal["host", "device"] | None = None  # which memory ran out
     by_machine: bool = False  # the machine ran short, and not the budget
+    started: float = 0  # by the wall clock
     seconds: float = 0
     phase: str = "starting"
+    rank: Rank | None = None  # as `jax.distributed` has it
     platform: str | None = None
     gated: bool | None = None  # None if no JAX program was seen
     own_programs: int = 0  # those that are more than one JAX operation
@@ -57,6 +60,9 @@ class Run:
     gaps: list[Gap] = field(default_factory=list)  # what this run did not show
     calls: dict[str, int] = field(default_factory=dict)  # of the job's own programs
     empty_loops: list[str] = field(default_factory=list)  # the lines of scans of no steps
+    loops: dict[str, int] = field(default_factory=dict)  # the longest scan at each line
+    schedule: dict[str, float] = field(default_factory=dict)  # what a script derives, by its names
+    missed_the_peak: bool = False  # a trial that was stopped before the dry run's peak
 
     def value(self, name: str) -> Any:
         return self.env_args.get(name, self.settings.get(name))
@@ -74,7 +80,30 @@ class Answer:
     changes: dict[str, Any] = field(default_factory=dict)  # from the job as it was given
     keeps_learning: bool = True
     command: str | None = None
+    edit: str | None = None  # a script's file and line, and that line with its new value
     has_gaps: bool = False  # what was seen of it fits, but not all was seen
+
+
+@dataclass
+class SourceLine:
+    place: str  # file.py:line
+    text: str
+
+
+@dataclass
+class CardAnswer:
+    """What a command found on one of several cards."""
+
+    device: str
+    verdict: Verdict
+    reason: str | None = None
+    safe: Answer | None = None
+    nearest: Answer | None = None
+    folder: str | None = None  # its own record, inside this one's folder
+    total: int | None = None  # the card's memory
+    account: Account | None = None  # which the peak and the limit are of
+    peak: int | None = None
+    limit: int | None = None
 
 
 @dataclass
@@ -87,6 +116,7 @@ class Record:
     created: str = ""
     command: list[str] = field(default_factory=list)
     machine: str = ""
+    rank: Rank | None = None
     versions: dict[str, str] = field(default_factory=dict)
     environ: dict[str, str] = field(default_factory=dict)
     trainer: str | None = None
@@ -95,6 +125,8 @@ class Record:
     points: list[Estimate] = field(default_factory=list)
     focus: int | None = None  # the point that the findings are about
     cards: dict[str, Budget] = field(default_factory=dict)  # where several are compared
+    answers: list[CardAnswer] = field(default_factory=list)  # of `check` or `probe`, for each
+    chosen: str | None = None  # the card among them that the rest of the record is about
     runs: list[Run] = field(default_factory=list)
     verdict: Verdict | None = None
     reason: str | None = None
@@ -106,6 +138,8 @@ class Record:
     next_command: str | None = None
     finished: bool = False
     gaps: list[Gap] = field(default_factory=list)  # those that are open
+    lines: list[SourceLine] = field(default_factory=list)  # the few that hold the peak
+    fix_commands: dict[str, str] = field(default_factory=dict)  # by the finding's code
 
     @property
     def trials(self) -> list[Run]:

@@ -17,6 +17,7 @@ def _point(point: Estimate) -> dict[str, Any]:
         "host_peak_bytes": point.host.bytes,
         "host_basis": point.host.basis,
         "device_peak_bytes": point.device_bytes,
+        "device_peaks": point.spread.peaks if point.spread and point.spread.peaks else None,
         "outside_pool_bytes": point.outside_pool and point.outside_pool.bytes,
         "lower_bound": point.at_least,
         "unseen": point.unseen,
@@ -33,7 +34,15 @@ def _point(point: Estimate) -> dict[str, Any]:
 
 
 def _answer(answer: Answer | None) -> dict[str, Any] | None:
-    keys = ("settings", "env_args", "verified", "host_peak_bytes", "device_peak_bytes", "command")
+    keys: tuple[str, ...] = (
+        "settings",
+        "env_args",
+        "verified",
+        "host_peak_bytes",
+        "device_peak_bytes",
+        "command",
+    )
+    keys += ("edit",)
     return {key: getattr(answer, key) for key in keys} if answer else None
 
 
@@ -75,7 +84,12 @@ def as_json(record: Record, folder: str | None) -> dict[str, Any]:
         line = cost_line(record) or (None, None)
         return {**result, "fixed_bytes": line[0], "per_env_bytes": line[1]}
     result.update(verdict=record.verdict, nearest=_answer(record.nearest))
+    if record.answers:
+        result["cards"] = [
+            {"device": it.device, "verdict": it.verdict, "safe": _answer(it.safe)}
+            for it in record.answers
+        ]
     if record.kind == "probe":
         return {**result, "safe": _answer(record.safe)}
-    tried = any(run.outcome == "ok" for run in record.trials)
+    tried = any(run.outcome == "ok" and not run.missed_the_peak for run in record.trials)
     return {**result, "verified": tried and not record.gaps}

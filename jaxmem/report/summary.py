@@ -10,6 +10,7 @@ from ..sizing.evidence import Evidence
 from ..sizing.judge import Judgement, judge
 from ..sizing.model import fit_line
 from .blocks import Block, Code, Headline, Paragraph, Table, Tone
+from .cards import cards_headline, cards_table, device_peaks
 from .causes import causes
 from .pasting import command_to_paste
 
@@ -50,9 +51,17 @@ def headline(record: Record) -> Headline:
             f"{reason.rstrip('.')}. {detail}" if reason else detail,
             tone,
         )
+    if record.chosen:
+        return cards_headline(record)
     if record.safe:
         tried = "Verified by a trial. The larger of estimate and measurement is"
-        how = tried if record.safe.verified else "Planned, not run: peak"
+        how = (
+            tried
+            if record.safe.verified
+            else "Planned, not measured: peak"
+            if record.trials
+            else "Planned, not run: peak"
+        )
         return Headline(f"Safe: {spell(record.safe.changes)}", f"{how} {reason}.", "good")
     if record.verdict == "fits":
         return Headline("Fits", reason, "good")
@@ -77,7 +86,7 @@ def trial_of(record: Record, point: Estimate) -> Run | None:
 
 
 def judgement_of(record: Record, point: Estimate) -> Judgement:
-    budget = record.cards.get(point.card or "", record.budget)
+    budget = record.cards.get(point.card or "cpu", record.budget)
     return judge(Evidence(point, trial_of(record, point)), budget)
 
 
@@ -88,7 +97,7 @@ def standing(record: Record, point: Estimate) -> str:
     if judgement.verdict == "too-large":
         return "too large"
     if judgement.verdict_with_margin == "fits":
-        return "fits, verified" if trial else "fits"
+        return "fits, verified" if trial and not trial.missed_the_peak else "fits"
     if any(gap.code == "no-work" for gap in judgement.gaps):
         return "makes no update"
     if judgement.load > 1:
@@ -130,8 +139,8 @@ def points_table(record: Record) -> Table:
             )
         row += [format_size(point.host.bytes)] if on_gpu else []
         if record.cards:
-            limit = record.cards[point.card or ""].device
-            row = [point.card or "", *row, format_size(limit.pool.bytes if limit else None)]
+            limit = record.cards[point.card or "cpu"].device
+            row = [point.card or "cpu", *row, format_size(limit.pool.bytes if limit else None)]
         rows.append([*row, standing(record, point)])
     columns = ["card", *columns, "pool limit"] if record.cards else columns
     return Table([*columns, ""], rows, "r" * len(columns) + "l")
@@ -181,7 +190,8 @@ def peak_line(record: Record) -> list[Block]:
     peak = record.point and (record.point.pool or record.point.host)
     if not peak or not peak.source or record.kind == "run":
         return []
-    return [Paragraph(f"while {peak.phase}, at {peak.source}.", "The peak comes")]
+    line = Paragraph(f"while {peak.phase}, at {peak.source}.", "The peak comes")
+    return [line, *device_peaks(record.point)]
 
 
 def _nearest(answer: Answer) -> Paragraph:
@@ -204,6 +214,8 @@ def conclusion(record: Record) -> list[Block]:
         blocks.append(Paragraph(f"{gap.unseen}{source}. {gap.remedy}", "Not seen:"))
     if record.nearest:
         blocks.append(_nearest(record.nearest))
+    if record.safe and record.safe.edit:
+        blocks += command_to_paste(record.safe.edit, "Change this line:")
     if record.safe and record.safe.command:
         blocks += command_to_paste(record.safe.command, "Command:")
     return blocks
@@ -243,10 +255,12 @@ def job_line(record: Record) -> Paragraph:
 
 def evidence(record: Record) -> list[Block]:
     blocks: list[Block] = []
+    if record.answers:
+        return cards_table(record)
     if record.points and record.kind in ("estimate", "probe"):
         blocks.append(points_table(record))
         if (line := cost_line(record)) and line[1] > 0 and line[0] >= 0:
-            unit = "env" if record.varied == "num_envs" else f"unit of {record.varied}"
+            unit = "env" if str(record.varied).lower() == "num_envs" else f"unit of {record.varied}"
             blocks.append(
                 Paragraph(
                     f"{format_size(line[0])} fixed, and {format_size(line[1])} for each {unit}."

@@ -28,6 +28,10 @@ class Evidence:
         return self.trial is not None and self.trial.outcome == "ok"
 
     @property
+    def is_verified(self) -> bool:
+        return self.tried and not (self.trial and self.trial.missed_the_peak)
+
+    @property
     def gaps(self) -> list[Gap]:
         """What neither the estimate nor the trial saw."""
         gaps = [gap for gap in self.estimate.gaps if not self._closes(gap)]

@@ -6,11 +6,11 @@ monotone: a guess only ever chooses what to look at next, and the answer is a va
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 TOLERANCE = 0.03
-_REACH = 64  # how many times its last value a search may jump, when it sees no ceiling
+_REACH = 1024  # how many times its last value a search may jump, when it sees no ceiling
 _NEAR_MISS = 1.15
 
 
@@ -26,12 +26,17 @@ def search(
     start: int,
     estimate: Callable[[int], Load],
     trial: Callable[[int], float | None],
+    known: Collection[int] = (),
 ) -> int | None:
-    """`trial` returns None if none is wanted, and infinity if it ran out of memory."""
+    """`trial` returns None if none is wanted, and infinity if it ran out of memory.
+
+    `known` are values that have been estimated already.
+    """
     if not values:
         return None
     state = _Search(values, estimate)
-    state.look(min(max(bisect_right(values, start) - 1, 0), len(values) - 1))
+    for value in [it for it in known if it in values] or [start]:
+        state.look(min(max(bisect_right(values, value) - 1, 0), len(values) - 1))
     failures = 0
     while (index := state.best()) is not None:
         measured = trial(values[index])

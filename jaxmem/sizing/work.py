@@ -1,4 +1,6 @@
-"""Whether a script still trains at a larger size. Many make `total // size` updates, which can be 0."""
+"""How much a script trains at each size. Many make `total // size` updates, which can be 0."""
+
+from collections.abc import Iterator
 
 from ..core.gap import Gap
 from ..record.model import Run
@@ -6,6 +8,7 @@ from ..record.model import Run
 # A loop that has no steps even at this size is empty for another reason.
 SMALL_SIZE = 16
 _REMEDY = "Raise the script's total steps, or probe smaller values."
+_MOST_TOLD = 3
 
 
 def missing_work(value: int, runs: dict[int, Run], name: str) -> Gap | None:
@@ -22,4 +25,47 @@ def missing_work(value: int, runs: dict[int, Run], name: str) -> Gap | None:
         if program not in run.calls:
             what = f"an update at {name} = {value}, where the script never calls {program}"
             return Gap("no-work", "host", what, _REMEDY)
+    for derived, count in run.schedule.items():
+        if "update" in derived.lower() and count < 1 <= runs[least].schedule.get(derived, 0):
+            what = f"an update at {name} = {value}, where {derived} is {count:g}"
+            return Gap("no-work", "host", what, _REMEDY)
     return None
+
+
+def _counts(run: Run) -> dict[str, int]:
+    """How often each thing is repeated, by the words for it."""
+    counts = {f"the steps of the loop at {site}": n for site, n in run.loops.items()}
+    calls = run.calls.items() if run.completed else ()
+    return counts | {f"the calls of {program}": n for program, n in calls}
+
+
+def last_with_work(runs: dict[int, Run], idle: int) -> int:
+    """A guess at the largest value that makes an update, given one that makes none."""
+    at_idle, guesses = _counts(runs[idle]), []
+    for what in _counts(runs[min(runs)]):
+        if not at_idle.get(what):
+            guesses.append(max(value * _counts(run).get(what, 0) for value, run in runs.items()))
+    return min(guesses, default=0)
+
+
+def changes(before: Run, after: Run, growth: float) -> Iterator[str]:
+    """What else differs between two runs. `growth` is how many times as large the size is."""
+    derived = _differing(before.schedule, after.schedule)
+    counts = _differing(_counts(before), _counts(after))
+    for what, old, new in [*derived[:_MOST_TOLD], *counts[: _MOST_TOLD - len(derived[:2])]]:
+        yield f"{what} from {old:,.0f} to {new:,.0f}"
+    # The count that moves against the size is that of the updates.
+    against = [new / old for _, old, new in counts if old and (new / old - 1) * (growth - 1) < 0]
+    total = growth * min(against, key=lambda ratio: abs(ratio * growth - 1), default=1)
+    if abs(total - 1) >= 0.005 and (before.completed or against):
+        by = f"{total - 1:+.1%}" if total < 2 else f"a factor of {total:,.3g}"
+        yield f"the total of steps or samples by {by}"
+
+
+def _differing(
+    before: dict[str, float] | dict[str, int], after: dict[str, float] | dict[str, int]
+) -> list[tuple[str, float, float]]:
+    found = [
+        (what, old, after[what]) for what, old in before.items() if after.get(what, old) != old
+    ]
+    return sorted(found, key=lambda it: -it[1])  # type: ignore[arg-type]

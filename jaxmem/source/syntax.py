@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
+_CLOCKS = ("time", "monotonic", "perf_counter", "len")  # they read no array
 
 
 @lru_cache(maxsize=64)
@@ -27,6 +28,17 @@ def enclosing(path: str, line: int) -> list[ast.AST]:
         in_header = any(line <= (part.end_lineno or 0) for part in header(node))
         inside = (s for s in _statements(node) if s.lineno <= line <= (s.end_lineno or 0))
         node = None if in_header else next(inside, None)
+    return chain
+
+
+def reader(path: str, line: int) -> list[ast.AST]:
+    """As `enclosing`, for a line that reads a number. In `if a: b`, that may be either part."""
+    chain = enclosing(path, line)
+    match chain:
+        case [*_, ast.If(test, [first, *_])] if first.lineno == line:
+            calls = (callee(node) for node in ast.walk(test) if isinstance(node, ast.Call))
+            if all(name in _CLOCKS for name in calls):
+                chain.append(first)
     return chain
 
 

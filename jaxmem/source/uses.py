@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Literal
 
 from .blocks import REPORTS, SAVES, Side, side_of
-from .syntax import SCOPES, assigned, callee, enclosing, header, mentions, walk
+from .syntax import SCOPES, assigned, callee, enclosing, header, mentions, reader, walk
 
 # "truth" is `if x`, "index" is `range(x)`, "count" is `int(x)`; any other reading is a "value".
 Reading = Literal["truth", "index", "count", "value"]
@@ -41,7 +41,7 @@ class Uses:
 
 def uses_of(path: str, line: int, reading: Reading, is_small: Callable[[str], bool]) -> Uses | None:
     """None if the source cannot be read."""
-    chain = enclosing(path, line)
+    chain = (enclosing if reading == "truth" else reader)(path, line)
     if len(chain) < 2:
         return None
     scope = next(node for node in reversed(chain[:-1]) if isinstance(node, SCOPES))

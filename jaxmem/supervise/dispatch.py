@@ -9,6 +9,7 @@ from ..core.program import Program
 from ..core.sizes import MIB
 from ..machine import allocator, versions
 from ..record.model import Run
+from ..source.script import not_applicable
 from .gatekeeper import Demand, demands
 from .launch import Launch
 from .monitor import Monitor
@@ -16,9 +17,9 @@ from .server import Peer
 from .state import JobState
 from .watchdog import Alarm, Reading
 
-NOT_APPLICABLE = (
-    "The settings cannot be applied: the command never calls Brax's PPO or SAC. Pass the value to"
-    " the script itself."
+NO_ENV = (
+    "--chunk cannot be applied: the job never runs an env through Brax's or Playground's wrappers."
+    " Wrap the function that it vmaps in jaxmem.chunked(fn, size)."
 )
 _PROGRAMS_KEPT = 32
 _NAMES_KEPT = 1000
@@ -48,6 +49,12 @@ class Dispatcher:
                     state.settings = variables
             case said.BackendStarted(platform):
                 run.platform = platform
+            case said.ClusterJoined(rank, visible_devices, ordinals):
+                run.rank = run.rank or rank
+                if ordinals:  # the node's other cards are other ranks'
+                    monitor.use_cards(visible_devices, ordinals)
+            case said.CannotPlan(gap):
+                state.unplannable = gap
             case said.PhaseEntered(name):
                 self._enter(name)
             case said.CompileStarted():
@@ -62,8 +69,14 @@ class Dispatcher:
                     monitor.kill(after=0.3)
             case said.Busy():
                 self._on_busy(message, peer)
-            case said.EmptyLoop(site):
-                run.empty_loops = sorted({*run.empty_loops, site or "an unknown line"})
+            case said.LoopTraced(site, length):
+                self._on_loop(site or "an unknown line", length)
+            case said.ValueNoted(name, value):
+                state.noted.add(name)
+                if value is not None and all(
+                    name != it.name for it in self._launch.task.target.constants
+                ):
+                    run.schedule[name] = value
             case said.PoolReading():
                 self._on_pool(message)
             case said.Progress():
@@ -71,6 +84,10 @@ class Dispatcher:
                 monitor.event("progress", **asdict(message))
             case said.TrainerImported(name):
                 state.trainer_imported = name
+            case said.WrappersImported():
+                state.has_wrappers = True
+            case said.EnvChunked():
+                state.is_chunked = True
             case said.TrainerCalled():  # a trial shortens only the first call
                 peer.send(said.TrainerTurn(first=not state.trainer_was_called))
                 state.trainer_was_called = True
@@ -89,6 +106,7 @@ class Dispatcher:
                 state.refused_write = state.refused_write or path
             case said.Failure():
                 state.failures[peer.pid] = message, monitor.elapsed
+                monitor.event("failure", summary=message.summary)
             case said.InputRejected(text):
                 state.bad_input = text
 
@@ -133,6 +151,13 @@ class Dispatcher:
             if program in calls or len(calls) < _PROGRAMS_KEPT:
                 calls[program] = calls.get(program, 0) + count
 
+    def _on_loop(self, site: str, length: int) -> None:
+        run = self._run
+        if not length:
+            run.empty_loops = sorted({*run.empty_loops, site})
+        if site in run.loops or len(run.loops) < _PROGRAMS_KEPT:
+            run.loops[site] = max(length, run.loops.get(site, 0))
+
     def _on_pool(self, pool: said.PoolReading) -> None:
         self._state.pool = pool
         # An allocator without regions holds what is in use, or what it claimed at the start.
@@ -174,6 +199,7 @@ class Dispatcher:
         self._state.training.add(peer.pid)
         self._state.last_site = program.site
         self._require_choices_applied()
+        self._require_an_env(program)
         self._enter(f"{doing} {program.name}")
 
     def _on_program(self, ready: said.ProgramReady, peer: Peer) -> None:
@@ -230,8 +256,19 @@ class Dispatcher:
         """A script that trains without Brax cannot take settings, and must not train without them."""
         task = self._launch.task
         if task.choices and task.target.argv and not self._state.trainer_imported:
-            self._state.bad_input = NOT_APPLICABLE
-            self._monitor.stop(Alarm("kill", NOT_APPLICABLE))
+            self._state.bad_input = reason = not_applicable(task.target, task.choices)
+            self._monitor.stop(Alarm("kill", reason))
+
+    def _require_an_env(self, program: Program) -> None:
+        """A real run is not left to its end to learn this. It may yet pretrain, and then wrap one."""
+        task, state = self._launch.task, self._state
+        if task.mode != "train" or not task.choices.chunk or state.is_chunked:
+            return
+        if not state.has_wrappers:
+            state.bad_input = NO_ENV
+            self._monitor.stop(Alarm("kill", NO_ENV))
+        elif program.plan.bytes >= _WORTH_EXPLAINING:
+            state.warnings.append("--chunk has found no env so far: nothing runs in chunks yet.")
 
     def _ruling(self, program: Program, short: Demand | None, reading: Reading) -> said.Ruling:
         launch = self._launch

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..core.gap import Gap
 from ..core.ledger import Ledger
 from ..core.program import Program
 from ..protocol import Description, Failure, PoolReading, Proceed, Progress, TrainerReturned
@@ -19,9 +20,13 @@ class JobState:
     warnings: list[str] = field(default_factory=list)
     progress: deque[Progress] = field(default_factory=lambda: deque(maxlen=16))
 
+    noted: set[str] = field(default_factory=set)  # the names of `ValueNoted`
+
     # Its trainer.
     trainer_imported: str | None = None
     trainer_was_called: bool = False
+    has_wrappers: bool = False  # these two are only told under --chunk
+    is_chunked: bool = False
     description: Description | None = None
     trainer_peer: Peer | None = None
     waiting: list[Peer] = field(default_factory=list)  # dry runs that have described their job
@@ -39,6 +44,7 @@ class JobState:
     program_at: float = 0.0  # when one last ran a program, by the monotonic clock
     refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None
+    unplannable: Gap | None = None
     refusal: Demand | None = None
     was_held_up: bool = False  # the gate made a program wait for others, and then let it run
 

@@ -1,13 +1,13 @@
 """What jaxmem knows of a trainer: legal values, how to shorten it, and advice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..core.errors import BadInput
+from ..core.legal import LARGEST
 
 Settings = Mapping[str, Any]
-LARGEST = 2**30
 # Two epochs. A job that has only one gets only one, since the second is compiled anew.
 TRIAL_EVALS = 3
 
@@ -79,6 +79,16 @@ class Trainer:
     def effect_of(self, name: str) -> str | None:
         """What varying `name` does to learning, if anything."""
         return None if name in self.keeps_learning else f"Changing {name} changes learning."
+
+    def changes(self, before: Settings, after: Settings) -> Iterator[str]:
+        """How far learning differs between two sizes, each part as "X from A to B"."""
+        for what, old in self.schedule(before).items():
+            if abs((new := self.schedule(after).get(what, old)) - old) > 0.02 * old:
+                yield f"{what} from {old:,.0f} to {new:,.0f}"
+
+    def schedule(self, settings: Settings) -> dict[str, float]:
+        """The counts that define its learning, by the words for them."""
+        return {}
 
     def bound_on(self, name: str, settings: Settings) -> str | None:
         """Why `name` cannot be larger than it is, if the trainer is the reason."""

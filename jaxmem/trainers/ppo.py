@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 
 from ..core import program as groups
 from ..core.errors import BadInput
+from ..core.legal import LARGEST, divisors
 from ..core.sizes import MIB
-from .base import LARGEST, TRIAL_EVALS, Advice, Settings
+from .base import TRIAL_EVALS, Advice, Settings
 from .brax import BraxTrainer
 
+_TOTAL = "the total of steps"
 _LOGGER_KEEPS = 11 * MIB  # measured with brax 0.14.2 on jax 0.9.2
 
 
@@ -67,7 +69,7 @@ class Ppo(BraxTrainer):
     def legal(self, name: str, settings: Settings, devices: int) -> Sequence[int]:
         envs, batch = settings["num_envs"], _batch(settings)
         if name == "num_envs":
-            return [n for n in _divisors(batch) if n % devices == 0]
+            return [n for n in divisors(batch) if n % devices == 0]
         if name == "batch_size":
             # num_envs keeps its ratio to the batch, and has to stay whole on each device.
             size = settings["batch_size"]
@@ -79,9 +81,34 @@ class Ppo(BraxTrainer):
         return range(step, LARGEST, step)
 
     def vary(self, name: str, value: int, settings: Settings, devices: int) -> dict[str, Any]:
-        if name != "batch_size":
-            return {name: value}
-        return {name: value, "num_envs": settings["num_envs"] * value // settings["batch_size"]}
+        changes = {name: value}
+        if name == "batch_size":
+            changes["num_envs"] = settings["num_envs"] * value // settings["batch_size"]
+        if "num_envs" in changes and (resets := settings.get("num_resets_per_eval")):
+            # So that each env runs as long between resets, unless rounding then adds steps.
+            kept = max(1, round(resets * settings["num_envs"] / changes["num_envs"]))
+            plain, fewer = {**settings, **changes}, {"num_resets_per_eval": kept}
+            if self.schedule({**plain, **fewer})[_TOTAL] <= 1.02 * self.schedule(plain)[_TOTAL]:
+                changes |= fewer
+        return changes
+
+    def schedule(self, settings: Settings) -> dict[str, float]:
+        step = _batch(settings) * settings["unroll_length"] * settings["action_repeat"]
+        resets = settings.get("num_resets_per_eval", 0)
+        epochs = max(settings.get("num_evals", 1) - 1, 1) * max(resets, 1)
+        in_an_epoch = math.ceil(settings["num_timesteps"] / (epochs * step))
+        updates = epochs * in_an_epoch * settings["num_minibatches"]
+        counts = {
+            _TOTAL: epochs * in_an_epoch * step,
+            "the updates": updates * settings.get("num_updates_per_batch", 1),
+            "the minibatch": settings["batch_size"] * settings["unroll_length"],
+        }
+        between = in_an_epoch * step / settings["num_envs"]
+        if resets:
+            return {**counts, "the steps of each env between resets": between}
+        # Envs that reset themselves only have to get to the end of an episode.
+        reached = min(between * epochs, settings.get("episode_length") or 0)
+        return {**counts, "the steps of an episode that each env gets through": reached}
 
     def shorten(self, settings: Settings) -> dict[str, Any]:
         step = _batch(settings) * settings["unroll_length"] * settings["action_repeat"]
@@ -127,8 +154,3 @@ class Ppo(BraxTrainer):
 
 def _batch(settings: Settings) -> int:
     return settings["batch_size"] * settings["num_minibatches"]
-
-
-def _divisors(number: int) -> list[int]:
-    low = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
-    return sorted({*low, *(number // n for n in low)})

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..protocol import Busy, EmptyLoop
+from ..protocol import Busy, LoopTraced
 from . import frames, memory
 from .channel import send
 
@@ -67,15 +67,15 @@ def is_ready(value: Any) -> bool:
     return True
 
 
-def report_empty_loops() -> None:
+def report_loops() -> None:
     """XLA drops a scan of no steps, so only tracing shows that a script would make no update."""
     from jax.extend.core.primitives import scan_p
 
     bind = scan_p.bind
 
     def noting(*args: Any, **params: Any) -> Any:
-        if params.get("length") == 0:
-            send(EmptyLoop(frames.here()))
+        if isinstance(length := params.get("length"), int):
+            send(LoopTraced(frames.here(), length))
         return bind(*args, **params)
 
     scan_p.bind = noting

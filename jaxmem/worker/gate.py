@@ -32,7 +32,7 @@ from ..protocol import (
     Ruling,
 )
 from . import frames, memory, pool, regions
-from .activity import Activity, is_ready, report_empty_loops
+from .activity import Activity, is_ready, report_loops
 from .channel import channel, leave, send
 from .executables import attribute_executable, plan_of
 
@@ -57,7 +57,7 @@ def attach() -> None:
             compiler.compile_or_get_cached = announcing(compiler.compile_or_get_cached, sizing)
         if sizing:
             keep_whole_stacks()
-            report_empty_loops()
+            report_loops()
             # Or the calls of a program from `.lower().compile()` would not be counted.
             pxla.MeshExecutable.create_cpp_call = lambda *_, **__: None
     except Exception as error:
@@ -166,7 +166,7 @@ def _admit(executor: Any, args: Any) -> None:
     stats, devices = executable.get_compiled_memory_stats(), executable.local_devices()
     on_host = devices[0].platform == "cpu"
     used = [arg for position, arg in enumerate(args) if position in executor.kept_var_idx]
-    program = Program(name, plan_of(stats), site, devices=len(devices))
+    program = Program(name, plan_of(stats), site, devices=len(devices), eager=eager)
     program.copied_arguments = min(numpy_copies(used, on_host), program.plan.arguments)
     if executor.has_host_callbacks:
         program.unseen.append(HOST_CALLBACKS)

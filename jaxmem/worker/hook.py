@@ -37,12 +37,21 @@ class AfterImport:
 
 def _on_jax(finder: AfterImport, _: ModuleType) -> None:
     from ..trainers import TRAINERS
-    from . import adapters, gate, startup
+    from . import adapters, distributed, fixes, gate, startup
     from .channel import channel
 
     gate.attach()
     if task := channel().task:
         startup.watch_backends(task)
+    if os.environ.get(exits.EXITS):  # only while a job is being sized
+        distributed.stay_alone(task)
+    elif task:
+        with contextlib.suppress(ImportError, AttributeError):
+            distributed.report_joining()
+        for function, names in task.choices.donate.items():
+            fixes.donate(function, names)
+        for module in fixes.WRAPPER_MODULES if task.choices.chunk else ():
+            finder.actions[module] = partial(fixes.chunk_wrappers, task.choices.chunk)
     if task and task.mode != "train":
         finder.actions["brax"] = lambda _: adapters.bridge()
     for name, trainer in TRAINERS.items():
@@ -90,6 +99,10 @@ def _report_in_threads() -> None:
 def install() -> None:
     if "JAXMEM_CHANNEL" not in os.environ:
         return
+    if edits := os.environ.get("JAXMEM_EDITS"):
+        from . import editing
+
+        editing.install(edits)
     finder = AfterImport({})
     finder.actions["jax"] = partial(_on_jax, finder)
     sys.meta_path.insert(0, finder)

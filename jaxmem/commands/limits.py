@@ -1,0 +1,126 @@
+"""What a search learns besides memory: which sizes a job takes, and at which it still trains."""
+
+import contextlib
+import math
+import re
+from dataclasses import replace
+
+from ..core.errors import BadInput, CannotTell
+from ..core.legal import is_about_size, likely_legal
+from ..record.model import Run
+from ..sizing.evidence import Evidence
+from ..sizing.work import SMALL_SIZE, last_with_work, missing_work
+from ..source.script import Script
+from .axes import Axis
+from .sizer import Sizer
+
+_USUAL_MULTIPLE = 1920  # of 2 to 128, and of 3, 5, 6, 10 and 12
+
+
+class ValuesChanged(Exception):
+    """The search has to start again, over `Limits.values` as they are now."""
+
+
+class Limits:
+    def __init__(self, sizer: Sizer, axis: Axis) -> None:
+        self._sizer, self._axis = sizer, axis
+        self.values, self.legal = axis.values, list[int]()
+        self._illegal: dict[int, str] = {}
+        self._runs: dict[int, Run] = {}
+        self._asked = False
+        self._last_with_work = math.inf
+
+    def estimate(self, value: int) -> Evidence:
+        axis = self._axis
+        may_be_illegal = axis.learns and self._runs and value not in self.legal
+        if may_be_illegal and (error := _size_error(self._sizer, axis, value)):
+            self._learn(value, error)
+            raise ValuesChanged
+        evidence = self._sizer.estimate(axis.size(value))
+        self.legal += [value] * (value not in self.legal)
+        return evidence
+
+    def _learn(self, value: int, error: str) -> None:
+        session, bounds, name = self._sizer.session, self._axis.bounds, self._axis.name
+        self._illegal[value], rule = error, ""
+        values = [it for it in self.values if it != value]
+        if not bounds.values:
+            numbers = _numbers(self._sizer, " ".join(self._illegal.values()))
+            likely, words = likely_legal(list(self._runs), self._illegal, numbers)
+            values = [it for it in bounds.narrow(likely, name) if it not in self._illegal]
+            rule = f" So only {words} were tried."
+        self.values = [it for it in values if it <= self._last_with_work]
+        start = f"{name} cannot be"
+        session.record.notes[:] = [it for it in session.record.notes if not it.startswith(start)]
+        session.note(f"{start} {value}: {error.rstrip('.')}.{rule}")
+
+    def lacks_work(self, value: int, evidence: Evidence) -> bool:
+        """Gives a gap to a size at which the job leaves out its updates."""
+        sizer, axis, run = self._sizer, self._axis, _whole_run(evidence)
+        # A known trainer rounds its updates up.
+        if not run or sizer.describe(axis.size(value)).trainer.module:
+            return False
+        if value not in self._runs:
+            self._runs[value], small = run, min(axis.values[0], SMALL_SIZE)
+            all_are_large = axis.size(value).placeholder and axis.values[0] > SMALL_SIZE
+            if (run.empty_loops and min(self._runs) > SMALL_SIZE) or all_are_large:
+                self._add_reference(small)
+            if gap := missing_work(value, self._runs, axis.name):
+                evidence.estimate.add_gaps([gap])
+                self._stop_short_of(value)
+        return any(gap.code == "no-work" for gap in evidence.estimate.gaps)
+
+    def _stop_short_of(self, idle: int) -> None:
+        """A bisection would take a dozen dry runs to find the last size that makes an update."""
+        last = last_with_work(self._runs, idle)
+        if self.values[0] <= last < idle and not self._axis.bounds.values:
+            self.values, self._last_with_work = [it for it in self.values if it <= last], last
+            raise ValuesChanged
+
+    def _add_reference(self, value: int) -> None:
+        """A small size shows what work there is. It may be illegal, and is none of the record's."""
+        if value in self._runs or self._asked:
+            return
+        self._asked, record = True, self._sizer.session.record
+        count = len(record.runs)
+        with contextlib.suppress(CannotTell, BadInput):
+            if run := _whole_run(self._sizer.measurer.estimate(self._axis.size(value))):
+                self._runs[value] = run
+        for run in record.runs[count:] if value not in self._axis.values else []:
+            run.purpose = "plan"
+
+
+def with_a_legal_start(sizer: Sizer, axis: Axis) -> Axis:
+    """A placeholder's first value is jaxmem's own guess, which the script may not take."""
+    if axis.start == axis.as_written or not (error := _size_error(sizer, axis, axis.start)):
+        return axis
+    small = [number for number in _numbers(sizer, error) if number <= 64]
+    guesses = [axis.as_written, math.lcm(axis.start, *small), _USUAL_MULTIPLE, 4096]
+    for guess in (axis.bounds.values or list(dict.fromkeys(filter(None, guesses))))[:4]:
+        is_allowed = guess % (axis.bounds.multiple_of or 1) == 0 and guess != axis.start
+        is_allowed &= axis.values[0] <= guess <= min(axis.values[-1], 2**16)
+        if is_allowed and not _size_error(sizer, axis, guess):
+            return replace(axis, start=guess, values=sorted({*axis.values, guess} - {axis.start}))
+    return axis
+
+
+def _size_error(sizer: Sizer, axis: Axis, value: int) -> str | None:
+    """The job's error at that value, if it is of a kind that a wrong size causes."""
+    try:
+        run = sizer.measurer.estimate(axis.size(value)).dry_run
+    except CannotTell:
+        run = next(reversed(sizer.session.record.runs), None)
+        if not (run and run.outcome == "error" and is_about_size(run.detail)):
+            raise
+    return run.detail if run and run.outcome == "error" and is_about_size(run.detail) else None
+
+
+def _numbers(sizer: Sizer, errors: str) -> set[int]:
+    written = (it.value for it in Script(sizer.session.options.target.argv).constants)
+    found = [*map(int, re.findall(r"\b\d{1,9}\b", errors)), *written]
+    return {int(it) for it in found[:200] if type(it) in (int, float) and it > 1 and it % 1 == 0}
+
+
+def _whole_run(evidence: Evidence) -> Run | None:
+    run = evidence.dry_run or evidence.trial
+    return run if run and run.outcome == "ok" else None

@@ -1,0 +1,153 @@
+"""The user's own Python files behind a command, found without running it."""
+
+import ast
+import linecache
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from ..core.constant import Constant
+from ..core.errors import BadInput
+from ..job.options import Choices
+from ..job.target import Target
+from .constants import constants_in, line_with
+from .syntax import parse
+
+_MOST_FILES, _MOST_BYTES, _MOST_LISTED = 200, 2**20, 12
+# What scripts call their number of envs, and else their batch; the surest first.
+_EVIDENT = (
+    r"(num|n|nr)_?envs",
+    r"(num|n)_(train(ing)?_|parallel_)?(envs?|environments|worlds|actors)|envs",
+    r"(train_)?batch(_size)?",
+)
+_SIZES = re.compile(r"env|batch|size|num|steps|width|dim", re.I)
+
+
+def folded(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+class Script:
+    def __init__(self, argv: list[str]) -> None:
+        linecache.checkcache()
+        parse.cache_clear()
+        self.trees: dict[str, ast.Module] = {}
+        self.imports: set[str] = set()
+        waiting = list(_started_by(argv))
+        roots = [*(os.path.dirname(path) for path in waiting), os.getcwd()]
+        while waiting and len(self.trees) < _MOST_FILES:
+            path = os.path.realpath(waiting.pop(0))
+            if path not in self.trees and _is_small(path) and (tree := parse(path)):
+                self.trees[path] = tree
+                for module, near in _imports(tree, path):
+                    self.imports.add(module)
+                    waiting += _files_of(module, [near] if near else roots)
+
+    @cached_property
+    def constants(self) -> list[Constant]:
+        """Without the defaults that a call overrides."""
+        found = [it for path, tree in self.trees.items() for it in constants_in(tree, path)]
+        passed = {(it.owner, it.name) for it in found if it.owner and not it.is_default}
+        kept = [it for it in found if not (it.is_default and (it.owner, it.name) in passed)]
+        return sorted(kept, key=lambda it: (list(self.trees).index(it.path), it.line))
+
+    def named(self, written: str) -> list[Constant]:
+        """`written` is as in `NUM_ENVS`, `config["NUM_ENVS"]` or `args.num_envs@train.py:12`."""
+        name, place = bare_name(written), written.partition("@")[2]
+        same = [it for it in self.constants if folded(it.name) == folded(name)]
+        if place:
+            return [it for it in same if f":{it.site}".endswith((f":{place}", f"/{place}"))]
+        return [it for it in same if it.name == name] or same
+
+    def the_one(self, written: str) -> Constant:
+        found = self.named(written)
+        if not found:
+            raise BadInput(f"The script writes no value for {written}.{self.candidates()}")
+        if len(found) > 1:
+            raise BadInput(
+                f"{written} could be any of these:{_listed(found)}\nName one with its line, as in"
+                f" {found[0].name}@{found[0].site}."
+            )
+        if found[0].is_variable and not self._reads(found[0].name):
+            raise BadInput(f"{found[0]} has no effect: nothing reads it.{self.candidates()}")
+        return found[0]
+
+    def evident_size(self) -> str | None:
+        names = [it.name for it in self.constants if type(it.value) is int and it.value > 0]
+        return next((n for it in _EVIDENT for n in names if re.fullmatch(it, n, re.I)), None)
+
+    def candidates(self) -> str:
+        whole = [it for it in self.constants if type(it.value) is int and it.value > 1]
+        whole.sort(key=lambda it: not _SIZES.search(it.name))
+        return f" Its whole numbers are:{_listed(whole)}" if whole else ""
+
+    def line_with(self, constant: Constant, value: object) -> str:
+        text = linecache.getline(constant.path, constant.line)
+        return line_with(replace(constant, value=value), self.trees[constant.path], text)
+
+    def _reads(self, name: str) -> bool:
+        """A module's variables may also be read all at once."""
+        words = {name, "globals", "locals", "vars", "getattr", "dir"}
+        for node in (node for tree in self.trees.values() for node in ast.walk(tree)):
+            word = getattr(node, "id", None) or getattr(node, "attr", None)
+            if word in words and isinstance(getattr(node, "ctx", None), ast.Load):
+                return True
+            if isinstance(node, ast.alias) and node.name == name:
+                return True
+        return False
+
+
+def not_applicable(target: Target, choices: Choices) -> str:
+    names = ", ".join([*choices.settings, *choices.network]) or "The options"
+    return (
+        f"{names} cannot be applied: the command never calls Brax's PPO or SAC, and its script"
+        f" writes no such value.{Script(target.argv).candidates()}"
+    )
+
+
+def bare_name(written: str) -> str:
+    return (re.findall(r"\w[\w-]*", written.partition("@")[0]) or [written])[-1]
+
+
+def _listed(constants: list[Constant]) -> str:
+    more = len(constants) - _MOST_LISTED
+    lines = [*map(str, constants[:_MOST_LISTED]), *([f"and {more} more"] if more > 0 else [])]
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def _is_small(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) < _MOST_BYTES
+
+
+def _started_by(argv: list[str]) -> Iterator[str]:
+    """The Python files that the command names, or that a shell script in it does."""
+    texts = ["".join(linecache.getlines(w)) for w in argv if w.endswith(".sh") and _is_small(w)]
+    words = [*argv, *re.findall(r"""[^\s"';&|()]+""", " ".join([*argv, *texts]))]
+    for before, word in zip(["", *words], words, strict=False):
+        if word.endswith(".py"):
+            yield os.path.realpath(word)
+        elif before == "-m":
+            yield from _files_of(f"{word}.__main__", [os.getcwd()])
+
+
+def _imports(tree: ast.Module, path: str) -> Iterator[tuple[str, str | None]]:
+    """Each module, and for a relative import the folder that it starts from."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            near = (
+                os.path.normpath(os.path.join(path, *[".."] * node.level)) if node.level else None
+            )
+            for alias in node.names:
+                yield ".".join(filter(None, [node.module, alias.name])), near
+
+
+def _files_of(module: str, roots: list[str]) -> list[str]:
+    """Importing `a.b` runs `a` too."""
+    parts = module.split(".")
+    stems = [os.path.join(root, *parts[: n + 1]) for root in roots for n in range(len(parts))]
+    paths = [path for stem in stems for path in (f"{stem}.py", os.path.join(stem, "__init__.py"))]
+    return [path for path in paths if os.path.isfile(path)]
