@@ -6,6 +6,9 @@ import subprocess
 import time
 from pathlib import Path
 
+from jaxmem.record.store import open_record
+from jaxmem.report.source_view import holders_of
+
 from .harness import ROOT, scratch
 from .script_jobs import ScriptJob
 from .script_sources import site_of
@@ -31,7 +34,7 @@ def truth(job, on):
 
 
 def estimate(job, on, afresh=False):
-    """The dry run's `peak`, open `gaps`, whole `json` and `seconds`; or its `error`."""
+    """The dry run's `peak`, open `gaps`, share with `no_line`, `json` and `seconds`; or its `error`."""
     return _kept("estimates", f"{job.name}.{on}", lambda: _run_dry(job, on), afresh)
 
 
@@ -100,13 +103,16 @@ def _run_dry(job, on):
     command = [_python(on), "-m", "jaxmem", "estimate", "--json", "--no-cache", *card]
     with scratch(**_variables(job, on)) as where:
         done, seconds = _timed([*command, "--", _python(on), *job.words()], **where)
-    printed = json.loads(done.stdout or "{}") if done.returncode in (0, 3, 4) else {}
+        printed = json.loads(done.stdout or "{}") if done.returncode in (0, 3, 4) else {}
+        folder = printed.get("record")
+        holders = holders_of(open_record(Path(where["cwd"], folder)).record) if folder else None
     point = (printed.get("points") or [{}])[0]
     peak = point.get("device_peak_bytes" if on == CARD else "host_peak_bytes")
     if peak is None:
         return _failure(done.returncode, done.stderr + done.stdout)
     gaps = sorted({gap["code"] for gap in printed["gaps"]})
-    return {"peak": peak, "gaps": gaps, "seconds": seconds, "json": printed}
+    no_line = holders.share_without_a_line if holders else 1.0
+    return {"peak": peak, "gaps": gaps, "no_line": no_line, "seconds": seconds, "json": printed}
 
 
 def _failure(status, output):

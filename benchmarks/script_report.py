@@ -27,7 +27,8 @@ the least margin that jaxmem takes without a trial. Budgets are \
 {", ".join(f"{share:.0%}" for share in BELOW)} of the true peak. A job counts as `unknown` if it has \
 an open gap or no estimate, on any stack or on the card. Time is the whole command's, over what the \
 plain run spent importing, tracing and compiling. A call's cost is from the difference between loops \
-of {FEW_CALLS:,} and {MANY_CALLS:,} calls."""
+of {FEW_CALLS:,} and {MANY_CALLS:,} calls. The share with no line is of the peak's arrays and \
+scratch: the process's base and the compiler's heap are left out."""
 
 
 @dataclass
@@ -103,12 +104,15 @@ def targets_table(ran, calls):
         f"; {r.job.name} on {r.on} at {share:.0%}" for r in ran for share in BELOW if r.fits(share)
     ]
     jobs, unknown = {r.job.name for r in ran}, {r.job.name for r in ran if r.unknown}
+    outside = [r for r in ran if r.job.outside]
+    no_line = spread(outside, lambda r: r.estimate["no_line"], "{:.1%}")
     rows = [
         ["Pool", "median 0.5%, worst 2%", errors(CARD)],
         *([f"Host peak, {on} stack", "median 2%, worst 8%", errors(on)] for on in STACKS),
         ["Brax PPO and SAC", "median 1.2%, worst 7.2%", "in [accuracy.md](accuracy.md)"],
         ['False "fits"', "none", f"{len(false)} of {len(ran) * len(BELOW)}{''.join(false)}"],
         ["Jobs that get `unknown`", "1 in 10", f"{len(unknown)} of {len(jobs)}"],
+        ["Arrays at the peak with no line, outside scripts", "10%", no_line],
         ["Time", "1.3x", spread(ran, lambda r: r.slowness, "{:.2f}x")],
         ["Each call of a skipped program", "0.3 ms", per_call(calls)],
     ]

@@ -36,10 +36,16 @@ def chunked(fn: Callable[..., Any], size: int = 64) -> Callable[..., Any]:
         fixed, _ = _split(closed.consts, traced)
         program = closed.jaxpr
 
-        def flat(*values: Any) -> list[Any]:
-            return jax.core.eval_jaxpr(program, _merge(fixed, values, traced))
+        # What is only passed through, as most of an env's `info` is, is not copied by the loop.
+        given = dict(zip(map(id, program.constvars), closed.consts, strict=True))
+        made = [id(result) not in given for result in program.outvars]
+        passed = [given[id(result)] for result in _split(program.outvars, made)[0]]
 
-        results = _differentiable(flat, size)(*_split(closed.consts, traced)[1])
+        def flat(*values: Any) -> list[Any]:
+            return _split(jax.core.eval_jaxpr(program, _merge(fixed, values, traced)), made)[1]
+
+        computed = _differentiable(flat, size)(*_split(closed.consts, traced)[1])
+        results = _merge(map(jnp.asarray, passed), computed, made)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return call

@@ -152,6 +152,7 @@ class CompileEnded(Message):
     eager: bool
     seconds: float
     idle_heap: int
+    signature: dict[str, str] = field(default_factory=dict)  # what it was compiled for
 
 
 @dataclass

@@ -12,7 +12,8 @@ from jaxmem.core.plan import Plan
 from jaxmem.core.program import FAILED_AUTOTUNING, Program
 from jaxmem.core.sizes import GIB, MIB
 from jaxmem.devices.choose import choose_device
-from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
+from jaxmem.diagnose.plan_rules import diagnose_plans
+from jaxmem.diagnose.sized_job import SizedJob
 from jaxmem.job.options import Choices, Options
 from jaxmem.job.target import Target
 from jaxmem.machine import allocator, bfc

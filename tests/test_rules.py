@@ -9,8 +9,9 @@ from jaxmem.core.budget import DeviceBudget, GpuTerms, Limit
 from jaxmem.core.plan import Plan
 from jaxmem.core.program import Buffer, Program
 from jaxmem.core.sizes import GIB, MIB
-from jaxmem.diagnose.plan_rules import SizedJob, diagnose_plans
+from jaxmem.diagnose.plan_rules import diagnose_plans
 from jaxmem.diagnose.run_rules import diagnose_run
+from jaxmem.diagnose.sized_job import SizedJob
 from jaxmem.protocol import PoolReading, ProgramReady
 from jaxmem.record.model import Run
 from jaxmem.record.timeline import Sample, Timeline

@@ -1,39 +1,72 @@
-"""Findings for a record, with each fix that is a setting planned again to show what it saves."""
+"""Findings for a record, and the nearest settings that fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..core.errors import BadInput, CannotTell
-from ..core.estimate import Estimate, spell
+from ..core.errors import CannotTell
+from ..core.estimate import Estimate
 from ..core.finding import Finding
-from ..core.sizes import format_size
-from ..diagnose.plan_rules import Diagnosis, SizedJob, diagnose_plans
-from ..diagnose.run_rules import diagnose_run
+from ..diagnose.plan_rules import diagnose_plans
+from ..diagnose.run_rules import diagnose_run, recompilation
+from ..diagnose.sized_job import SizedJob
+from ..diagnose.structure_rules import with_largest_buffers
 from ..machine.versions import clashes
 from ..measure.measurer import Size
-from ..record.model import Answer, Run
+from ..record.model import Answer, Run, SourceLine
 from ..sizing.evidence import Evidence
 from ..trainers import trainer_named
 from ..trainers.base import Trainer
 from .axes import Bounds, job_axis
 from .largest import answer, find_largest
+from .proofs import Prover
 from .session import Session
 from .sizer import Sizer
 
-_SAME_LEARNING = "Learning stays the same."
+_LINES_KEPT, _LONGEST_LINE = 12, 1000
 
 
 def add_findings(session: Session, found: list[Finding]) -> None:
+    """Largest first; but the line that holds most leads, unless another cause is far larger."""
     record = session.record
-    by_code = {finding.code: finding for finding in [*found, *record.findings]}
-    record.findings = sorted(by_code.values(), key=lambda finding: -finding.bytes)
+    findings = {finding.code: finding for finding in [*found, *record.findings]}.values()
+    largest = max((finding.bytes for finding in findings), default=0)
+    line = record.lines[0].place if record.lines else ""
+    record.findings = sorted(
+        findings, key=lambda f: (f.source != line or 2 * f.bytes < largest, -f.bytes)
+    )
 
 
 def advise_on_plans(sizer: Sizer, size: Size) -> None:
-    session, estimate = sizer.session, sizer.estimate(size).estimate
-    session.record.focus = next(i for i, it in enumerate(session.record.points) if it is estimate)
-    job = SizedJob(estimate, session.device.budget, sizer.describe(size).trainer)
-    add_findings(session, [_proven(sizer, size, diagnosis) for diagnosis in diagnose_plans(job)])
+    session, evidence = sizer.session, sizer.estimate(size)
+    record, estimate = session.record, evidence.estimate
+    record.focus = next(i for i, it in enumerate(record.points) if it is estimate)
+    record.fix_commands = {}
+    job = _sized(session, estimate, sizer.describe(size).trainer)
+    proven = map(Prover(sizer, size, job).prove, diagnose_plans(job))
+    found = with_largest_buffers(job, list(filter(None, proven)))
+    if evidence.dry_run:
+        found[:0] = recompilation(session.timelines[evidence.dry_run.name])
+    add_findings(session, found)
+
+
+def advise_without_proofs(session: Session, estimate: Estimate, trainer: Trainer) -> None:
+    job = _sized(session, estimate, trainer)
+    add_findings(session, with_largest_buffers(job, [it.finding for it in diagnose_plans(job)]))
+
+
+def _sized(session: Session, estimate: Estimate, trainer: Trainer) -> SizedJob:
+    """The record keeps the text of the lines that hold the peak, and of no others."""
+    options = session.options
+    job = SizedJob(
+        estimate, session.device.budget, trainer, options.choices.chunk, tuple(options.target.argv)
+    )
+    lines = job.holders.by_line
+    session.record.lines = [
+        SourceLine(place, text if len(text := job.sources.text(place)) < _LONGEST_LINE else "")
+        for place, size in lines.most_common(_LINES_KEPT)
+        if size >= lines.total() / 100
+    ]
+    return job
 
 
 def advise_on_run(session: Session, run: Run) -> None:
@@ -103,27 +136,3 @@ def _by_promise(levers: Sequence[str], given: Estimate, trainer: Trainer) -> lis
     return promising + [
         name for name in ("batch_size",) if name in levers and name not in promising
     ]
-
-
-def _proven(sizer: Sizer, size: Size, diagnosis: Diagnosis) -> Finding:
-    finding, remedy, facts = diagnosis.finding, diagnosis.remedy, sizer.describe(size)
-    before = sizer.estimate(size).estimate
-    if not remedy or facts.description is None or before.at_least:
-        return finding
-    cured = replace(size, settings={**size.settings, **remedy})
-    try:
-        facts.validate(cured)
-    except BadInput:
-        return finding
-    try:
-        after = sizer.measurer.estimate(cured).estimate  # not one of the record's sizes
-    except CannotTell as error:
-        sizer.session.note(f"The job could not be planned with {spell(remedy)}. {error}")
-        return finding
-    saved = (before.pool or before.host).bytes - (after.pool or after.host).bytes
-    if saved <= 0 or after.at_least:
-        return finding
-    same = all(name in facts.trainer.keeps_learning for name in remedy)
-    effect = _SAME_LEARNING if same else "That changes learning."
-    proof = f"Planned again with {spell(remedy)}, the peak is {format_size(saved)} lower. {effect}"
-    return replace(finding, fix=f"{finding.fix} {proof}")

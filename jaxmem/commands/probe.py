@@ -250,6 +250,8 @@ def _write_config(session: Session, safe: Answer, size: Size) -> None:
         "peaks": {"host_bytes": safe.host_peak_bytes, "device_bytes": safe.device_peak_bytes},
         "versions": record.versions,
     }
+    if chunk := options.choices.chunk:
+        session.note(f"This size needs --chunk {chunk}. Train with `jaxmem run`, which applies it.")
     constants = {constant.name: constant for constant in target.constants}
     if own := [*options.choices.script, *size.placeholder]:
         evidence["script"] = {
@@ -262,12 +264,13 @@ def _write_config(session: Session, safe: Answer, size: Size) -> None:
             safe.edit = f"{constants[name].site}: {line}"
         elif not constants:
             variables = [f"{k}={shlex.quote(v)}" for k, v in needed.items()]
-            safe.command = " ".join([*variables, target.text])
+            in_chunks = [f"jaxmem run --chunk {chunk} --"] if chunk else []
+            safe.command = " ".join([*variables, *in_chunks, target.text])
     job = session.store.scrub(target.text)
     config = Config(
         safe.settings, safe.env_args, needed, options.choices.network, job, record.trainer, evidence
     )
-    session.store.write("safe.yaml", dump_config(config))
+    session.store.write("safe.yaml", dump_config(replace(config, chunk=chunk)))
     if session.store.folder and "safe.yaml" in session.store.written and not safe.command:
         path = str(session.store.folder / "safe.yaml")
         if session.device.is_here:

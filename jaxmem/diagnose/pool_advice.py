@@ -6,6 +6,7 @@ from ..machine.allocator import ALLOCATOR, NO_AUTOTUNING, OLD_FRACTION, PREALLOC
 STOP_AUTOTUNING = (
     f"Add {NO_AUTOTUNING} to XLA_FLAGS. Learning stays the same, and kernels may be slower."
 )
+OTHER_ALLOCATOR = f"Raise {OLD_FRACTION}, or set {ALLOCATOR}=cuda_async. Learning stays the same."
 
 
 def against_fragmentation(card: DeviceBudget) -> str:
@@ -14,4 +15,4 @@ def against_fragmentation(card: DeviceBudget) -> str:
             f"Set {PREALLOCATE}=true, in the script if it sets it. With preallocation off, the pool"
             " grows in separate regions that never merge. Learning stays the same."
         )
-    return f"Raise {OLD_FRACTION}, or set {ALLOCATOR}=cuda_async. Learning stays the same."
+    return OTHER_ALLOCATOR

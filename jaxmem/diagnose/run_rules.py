@@ -1,5 +1,7 @@
 """Findings that a run's timeline shows. They serve as live warnings and in the record alike."""
 
+from dataclasses import replace
+
 from ..core.budget import Budget
 from ..core.finding import Finding
 from ..core.sizes import GIB, MIB, format_duration, format_size
@@ -25,11 +27,34 @@ def _growing(timeline: Timeline, account: str, what: str, limit: int | None) -> 
     return message
 
 
+def recompilation(timeline: Timeline) -> list[Finding]:
+    """For a dry run too, which compiles what the job would."""
+    (name, site), compiles = most_compiled(timeline)
+    if compiles < REPEATED_COMPILES:
+        return []
+    events = [
+        e for e in timeline.of_kind("compiled") if (e.get("name"), e.get("site")) == (name, site)
+    ]
+    start, end = events[0]["t"], events[-1]["t"] + 1
+    sizes = [sample.host for sample in timeline.samples if start <= sample.t <= end] or [0]
+    count = max(compiles, events[-1].get("count", 0))
+    message = f"{name} has been compiled {count:,} times. Each executable takes host memory."
+    fix = "Call jax.jit once, outside the loop or callback, and keep shapes and dtypes fixed."
+    if change := events[-1].get("change"):
+        message += f" The last time, {change}."
+        fix = "Pad it to a few fixed shapes and mask the rest, or do this step in NumPy."
+        if change.startswith("the static"):
+            fix = "Pass it as an ordinary argument, or give it only a few values."
+    elif "count" in events[-1]:
+        message += " Its arguments' shapes are the same, so the function is new each time."
+    return [Finding("recompilation", message, max(0, sizes[-1] - sizes[0]), site, fix)]
+
+
 def diagnose_run(
     run: Run, timeline: Timeline, budget: Budget, max_mappings: int | None
 ) -> list[Finding]:
     findings = []
-    (name, site), compiles = most_compiled(timeline)
+    (_, site), compiles = most_compiled(timeline)
     repeated = compiles >= REPEATED_COMPILES
     card, last = budget.device, timeline.samples[-1] if timeline.samples else None
 
@@ -45,16 +70,9 @@ def diagnose_run(
                 Finding("steady-growth", message, growth.grown, site if repeated else None, fix)
             )
 
-    if repeated:
-        times = [
-            e["t"]
-            for e in timeline.of_kind("compiled")
-            if (e.get("name"), e.get("site")) == (name, site)
-        ]
-        sizes = [s.host for s in timeline.samples if times[0] <= s.t <= times[-1] + 1] or [0]
-        message = f"{name} has been compiled {compiles} times. Each executable takes host memory."
-        fix = "Call jax.jit once, outside the loop or callback, and keep shapes and dtypes fixed."
-        findings.append(Finding("recompilation", message, max(0, sizes[-1] - sizes[0]), site, fix))
+    # It is the cause of any growth, and so comes first.
+    for cause in recompilation(timeline):
+        findings.insert(0, replace(cause, bytes=max([cause.bytes, *(f.bytes for f in findings)])))
 
     mappings = max((s.mappings or 0 for s in timeline.samples), default=0)
     if max_mappings and mappings >= 0.8 * max_mappings:

@@ -34,6 +34,7 @@ class Config:
         env_args: Keyword arguments of the env factory.
         environ: Variables to set before JAX starts.
         network: Keyword arguments of the trainer's `network_factory`.
+        chunk: How many envs run at a time. Only `--config` applies it, and the settings need it.
         job, trainer, evidence: What `jaxmem probe` sized, and what it found.
     """
 
@@ -44,6 +45,7 @@ class Config:
     job: str | None = None
     trainer: str | None = None
     evidence: dict[str, Any] = field(default_factory=dict)
+    chunk: int | None = None
 
 
 _SECTIONS = {"format", *Config.__dataclass_fields__}
@@ -77,6 +79,8 @@ def read_config(path: str | os.PathLike[str]) -> tuple[Config, dict[str, str]]:
 def dump_config(config: Config) -> str:
     data = {name: value for name, value in asdict(config).items() if value or name != "network"}
     head = {"format": FORMAT, "job": data.pop("job"), "trainer": data.pop("trainer")}
+    if chunk := data.pop("chunk", None):
+        head["chunk"] = chunk
     writer, text = YAML(), io.StringIO()
     writer.allow_unicode = False  # unescaped, some kinds of space would read back as plain ones
     writer.Representer = type("Quoting", (writer.Representer,), {})
@@ -165,11 +169,18 @@ def _interpret(data: dict[str, Any], quoted: bool) -> tuple[Config, dict[str, st
         job=None if data.get("job") is None else str(data["job"]),
         trainer=None if data.get("trainer") is None else str(data["trainer"]),
         evidence=_verbatim(_section(data, "evidence")),
+        chunk=_chunk(normalise(data.get("chunk"))),
     )
     written = {**settings, **network, **env_args}
     values = {**config.settings, **config.network, **config.env_args}
     words = {n: str(w) for n, w in written.items() if isinstance(w, str) and values[n] != w}
     return config, words
+
+
+def _chunk(value: Any) -> int | None:
+    if value is not None and (type(value) is not int or value < 1):
+        raise BadInput(f"`chunk` must be a whole number of at least 1, not {value!r}")
+    return value
 
 
 def _verbatim(section: dict[str, Any]) -> dict[str, Any]:

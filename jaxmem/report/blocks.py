@@ -44,7 +44,7 @@ class Code:
 class Table:
     columns: list[str]
     rows: list[list[str]]
-    align: str  # a letter for each column: l or r
+    align: str  # a letter for each column: l, r, or c for source code
     caption: str = ""
     # For each row, its share of the whole, where a page can draw that as a bar.
     shares: list[float] = field(default_factory=list)
@@ -57,6 +57,25 @@ class Cause:
     message: str
     source: str | None
     fix: str
+    proof: str = ""
+
+
+@dataclass
+class Branch:
+    """A call, with the bytes that it and its callees hold."""
+
+    label: str
+    bytes: int = 0
+    children: list["Branch"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Pages draw it, with branches that open and close; text views have the table of lines."""
+
+    caption: str
+    branches: list[Branch]
+    total: int
 
 
 @dataclass(frozen=True)
@@ -82,7 +101,7 @@ class Chart:
     )  # from, to, style, title
 
 
-Block = Headline | Paragraph | Code | Table | Cause | Chart
+Block = Headline | Paragraph | Code | Table | Cause | Chart | Tree
 
 
 @dataclass(frozen=True)

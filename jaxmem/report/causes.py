@@ -2,13 +2,32 @@
 
 from ..core.finding import Finding
 from ..core.sizes import format_size
+from ..record.model import Record
 from .blocks import Block, Cause
+from .pasting import command_to_paste
+
+_NOT_PLANNED = "none. The job was not planned with this fix."
+
+
+def _cause(finding: Finding, proof: str = "") -> Cause:
+    size = format_size(finding.bytes) if finding.bytes else ""
+    return Cause(finding.code, size, finding.message, finding.source, finding.fix, proof)
 
 
 def causes(findings: list[Finding]) -> list[Block]:
-    """Largest first, except that fixes which change learning come last."""
-    ordered = sorted(findings, key=lambda finding: "changes learning" in finding.fix)
-    return [
-        Cause(f.code, format_size(f.bytes) if f.bytes else "", f.message, f.source, f.fix)
-        for f in ordered
-    ]
+    return [_cause(finding) for finding in findings]
+
+
+def with_proofs(record: Record, findings: list[Finding]) -> list[Block]:
+    """Each with what its fix saves, and the command that applies it."""
+    blocks: list[Block] = []
+    for finding in findings:
+        # An earlier release wrote its proof into the fix.
+        said = _NOT_PLANNED if finding.bytes and "Planned again" not in finding.fix else ""
+        if proof := finding.proof:
+            before, after = format_size(proof.before_bytes), format_size(proof.after_bytes)
+            said = f"with {proof.how}, the planned peak goes from {before} to {after}."
+        blocks.append(_cause(finding, said))
+        if command := proof and record.fix_commands.get(finding.code):
+            blocks += command_to_paste(command, "With this fix:")
+    return blocks

@@ -5,6 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from ..core.sizes import format_size
 from .blocks import Section, inert
 from .plot import Plot
 
@@ -23,5 +24,5 @@ def render(title: str, sections: list[Section]) -> str:
     )
     template = environment.get_template("page.html.j2")
     return template.render(
-        title=title, sections=sections, Plot=Plot, kind=lambda b: type(b).__name__
+        title=title, sections=sections, Plot=Plot, size=format_size, kind=lambda b: type(b).__name__
     )

@@ -32,7 +32,9 @@ def _block(block: Block) -> str:
         return f"{_lead(block.lead).strip()}\n{_fenced(block.text)}".lstrip()
     if isinstance(block, Cause):
         source = f" at {_text(block.source)}" if block.source else ""
-        return f"**{_text(block.code)}**{source}. {_text(block.message)}\n\n**Fix:** {_text(block.fix)}"
+        proof = f"\n\n**Proof:** {_text(block.proof)}" if block.proof else ""
+        fix = f"**Fix:** {_text(block.fix)}{proof}"
+        return f"**{_text(block.code)}**{source}. {_text(block.message)}\n\n{fix}"
     if isinstance(block, Table):
         rule = ["--:" if side == "r" else "---" for side in block.align]
         rows = [[_text(cell) for cell in row] for row in (block.columns, *block.rows)]

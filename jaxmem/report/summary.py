@@ -4,6 +4,7 @@ import re
 
 from ..core.estimate import Estimate, spell
 from ..core.outcome import OUT_OF_MEMORY
+from ..core.program import Program
 from ..core.sizes import format_duration, format_size
 from ..record.model import Answer, Record, Run
 from ..sizing.evidence import Evidence
@@ -11,8 +12,9 @@ from ..sizing.judge import Judgement, judge
 from ..sizing.model import fit_line
 from .blocks import Block, Code, Headline, Paragraph, Table, Tone
 from .cards import cards_headline, cards_table, device_peaks
-from .causes import causes
+from .causes import with_proofs
 from .pasting import command_to_paste
+from .source_view import holders_of, lines_table
 
 _RUN_TITLES = {
     "ok": "Finished",
@@ -156,8 +158,17 @@ def cost_line(record: Record) -> tuple[int, int] | None:
     return fit_line([(p.value(name), (p.pool or p.host).bytes) for p in known])
 
 
+def program_to_show(record: Record) -> Program | None:
+    """The one that runs at the peak, or else the largest; none if the peak is in other arrays."""
+    if not (holders := holders_of(record)):
+        return None
+    held = sum(buffer.bytes for buffer in holders.buffers)
+    programs = filter(None, [holders.program, holders.estimate.largest])
+    return next((program for program in programs if program.plan.bytes >= held / 4), None)
+
+
 def groups_table(record: Record) -> Table | None:
-    program = record.point.largest if record.point else None
+    program = program_to_show(record)
     if not program or not program.attribution or not program.plan.bytes:
         return None
     total = program.plan.bytes
@@ -176,9 +187,9 @@ def groups_table(record: Record) -> Table | None:
 
 def residents_table(record: Record, most: int) -> Table | None:
     """The arrays that the job holds at its peak, if they are a notable part of it."""
-    peak = record.point and (record.point.pool or record.point.host)
-    if not peak:
+    if not (holders := holders_of(record)):
         return None
+    peak = holders.peak
     held = [buffer for buffer in peak.residents if buffer.bytes >= peak.bytes / 50][:most]
     rows = [[format_size(b.bytes), b.label, b.spelled, b.source or ""] for b in held]
     shares = [buffer.bytes / peak.bytes for buffer in held]
@@ -187,7 +198,8 @@ def residents_table(record: Record, most: int) -> Table | None:
 
 
 def peak_line(record: Record) -> list[Block]:
-    peak = record.point and (record.point.pool or record.point.host)
+    holders = holders_of(record)
+    peak = holders and holders.peak
     if not peak or not peak.source or record.kind == "run":
         return []
     line = Paragraph(f"while {peak.phase}, at {peak.source}.", "The peak comes")
@@ -273,5 +285,7 @@ def summary(record: Record) -> list[Block]:
     blocks = [headline(record), *evidence(record), *peak_line(record), *conclusion(record)]
     refused = record.kind == "run" and record.runs and record.runs[-1].outcome == "refused"
     if record.kind == "estimate" or record.verdict == "too-large" or refused:
-        blocks += filter(None, [residents_table(record, 5), groups_table(record)])
-    return [*blocks, *causes(record.findings), *remarks(record), job_line(record)]
+        blocks += filter(
+            None, [lines_table(record, 3), residents_table(record, 5), groups_table(record)]
+        )
+    return [*blocks, *with_proofs(record, record.findings), *remarks(record), job_line(record)]

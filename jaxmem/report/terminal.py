@@ -44,6 +44,8 @@ def show(blocks: Iterable[Block], stream: IO[str]) -> None:
             line((block.code, "bold"), (f" at {block.source}" if block.source else "", "cyan"))
             line((f"  {block.message}", ""))
             line(("  Fix: ", "bold"), (block.fix, ""))
+            if block.proof:
+                line(("  Proof: ", "bold"), (block.proof, ""))
         elif isinstance(block, Table):
             if block.caption:
                 line((block.caption, ""))

@@ -10,6 +10,7 @@ from ..core.sizes import MIB
 from ..machine import allocator, versions
 from ..record.model import Run
 from ..source.script import not_applicable
+from .compilations import Compilations
 from .gatekeeper import Demand, demands
 from .launch import Launch
 from .monitor import Monitor
@@ -30,6 +31,7 @@ _SECONDS_TO_EXPLAIN = 30.0
 class Dispatcher:
     def __init__(self, launch: Launch, run: Run, state: JobState, monitor: Monitor) -> None:
         self._launch, self._run, self._state, self._monitor = launch, run, state, monitor
+        self._compilations = Compilations()
         self._last: dict[Peer, Program] = {}
         self._known: set[tuple[str, str, str | None]] = set()
 
@@ -138,9 +140,8 @@ class Dispatcher:
         self._enter(self._run.phase)
         self._run.idle_heap = max(self._run.idle_heap, compiled.idle_heap)
         self._note_if_new("compiled", compiled.name, compiled.site)
-        if not compiled.eager:
-            seconds = round(compiled.seconds, 2)
-            self._monitor.event("compiled", name=compiled.name, site=compiled.site, seconds=seconds)
+        if event := self._compilations.event(compiled):
+            self._monitor.event("compiled", **event)
 
     def _on_busy(self, busy: said.Busy, peer: Peer) -> None:
         state, calls = self._state, self._run.calls

@@ -35,6 +35,7 @@ from . import frames, memory, pool, regions
 from .activity import Activity, is_ready, report_loops
 from .channel import channel, leave, send
 from .executables import attribute_executable, plan_of
+from .signatures import signature_of
 
 # A smaller program cannot decide anything, so the job does not wait for a ruling on it.
 _WORTH_ASKING = MIB
@@ -100,10 +101,12 @@ def _is_eager(name: str) -> bool:
 
 def announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[..., Any]:
     def announce(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        name, site, eager = "a program", None, True
+        name, site, eager, signature = "a program", None, True, {}
         with contextlib.suppress(Exception):
             pool.watch()
             name, site, eager = identify(str(module.operation.attributes["sym_name"]))
+            site = frames.here() if eager else site  # the user's line, and not a library's
+            signature = signature_of(module)
         send(CompileStarted(name, site, eager))
         started = time.monotonic()
         try:
@@ -111,7 +114,7 @@ def announcing(compile_module: Callable[..., Any], sizing: bool) -> Callable[...
         finally:
             seconds = time.monotonic() - started
             idle = memory.idle_heap() if sizing and not eager else 0
-            send(CompileEnded(name, site, eager, seconds, idle))
+            send(CompileEnded(name, site, eager, seconds, idle, signature))
 
     return announce
 

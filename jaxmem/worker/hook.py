@@ -42,16 +42,13 @@ def _on_jax(finder: AfterImport, _: ModuleType) -> None:
 
     gate.attach()
     if task := channel().task:
+        finder.actions.update(fixes.apply(task.choices))
         startup.watch_backends(task)
     if os.environ.get(exits.EXITS):  # only while a job is being sized
         distributed.stay_alone(task)
     elif task:
         with contextlib.suppress(ImportError, AttributeError):
             distributed.report_joining()
-        for function, names in task.choices.donate.items():
-            fixes.donate(function, names)
-        for module in fixes.WRAPPER_MODULES if task.choices.chunk else ():
-            finder.actions[module] = partial(fixes.chunk_wrappers, task.choices.chunk)
     if task and task.mode != "train":
         finder.actions["brax"] = lambda _: adapters.bridge()
     for name, trainer in TRAINERS.items():

@@ -18,6 +18,7 @@ from .frames import is_plumbing, user_line
 
 _SMALLEST_LISTED = 4 * KIB
 _MOST_LISTED = 64
+_SAMPLED = 256
 
 
 def size_of(array: Any) -> int:
@@ -27,6 +28,19 @@ def size_of(array: Any) -> int:
 def buffer_of(array: Any, group: str, label: str, source: str | None = None) -> Buffer:
     dtype = str(array.dtype).replace("float", "f").replace("uint", "u").replace("int", "i")
     return Buffer(size_of(array), list(array.shape), dtype, group, label, source)
+
+
+def holds_bytes(array: Any) -> bool:
+    """Whether a sample of a NumPy array varies, and has only 0 to 255, as it is or over 255."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or not array.size:
+        return getattr(array, "dtype", None) == np.uint8
+    places = np.random.default_rng(0).integers(0, array.size, _SAMPLED)
+    sample = np.asarray(array).flat[places].astype(np.float64)
+    if not (np.isfinite(sample).all() and 0 <= sample.min() < sample.max() <= 255):
+        return False
+    levels = sample * 255 if sample.max() <= 1 else sample
+    # Two levels may be a constant that the dry run made up, in a buffer of zeros.
+    return bool(np.abs(levels - levels.round()).max() < 1e-3) and len(set(sample)) > 2
 
 
 def inner_jaxprs(equation: Any) -> Iterator[Any]:

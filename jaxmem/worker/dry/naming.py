@@ -1,6 +1,8 @@
 """Name arrays by the job's variables that hold them."""
 
 import contextlib
+import dis
+import functools
 import inspect
 import itertools
 import sys
@@ -15,7 +17,7 @@ import numpy as np
 from ...core.program import HELD, NUMPY, Buffer
 from ...ledger.book import LISTED, Block
 from .. import frames, memory
-from ..jaxprs import buffer_of
+from ..jaxprs import buffer_of, holds_bytes
 from .arrays import Array, bare, tag_of
 
 _MOST_VISITED = 30_000
@@ -42,11 +44,36 @@ def _job_frame() -> types.FrameType | None:
     return sys._current_frames().get(threading.main_thread().ident or 0) if is_reporting else None
 
 
+@functools.lru_cache(maxsize=64)
+def _assignments(code: types.CodeType) -> dict[str, list[int]]:
+    found, line = dict[str, list[int]](), code.co_firstlineno
+    starts = dict(dis.findlinestarts(code))
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset) or line
+        if instruction.opname in ("STORE_NAME", "STORE_FAST", "STORE_DEREF", "STORE_GLOBAL"):
+            found.setdefault(instruction.argval, []).append(line)
+    return found
+
+
+def _set_at(frame: types.FrameType, variable: str) -> str | None:
+    """NumPy keeps no note of where an array was made, so the line that set its variable stands in."""
+    code = frame.f_code
+    lines = _assignments(code).get(variable) or [code.co_firstlineno]
+    line = max((line for line in lines if line <= (frame.f_lineno or 0)), default=lines[-1])
+    return frames.user_line([(code.co_filename, line)])
+
+
+def _is_a_name(key: Any) -> bool:
+    """As a layer's is. A step's number is not, nor is "step_100"."""
+    return isinstance(key, str) and not key[-2:].isdecimal()
+
+
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         is_long = len(value) > _LONG**2
         for key, item in list(itertools.islice(dict.items(value), _MOST_VISITED)):
-            yield f"{name}[{'...' if is_long else repr(key)[:40]}]", item
+            is_one_of_many = is_long or (len(value) > _LONG and not _is_a_name(key))
+            yield f"{name}[{'...' if is_one_of_many else repr(key)[:40]}]", item
     elif isinstance(value, list | tuple | deque):
         fields = getattr(type(value), "_fields", None)
         for n, item in enumerate(list(itertools.islice(value, _MOST_VISITED // 3))):
@@ -62,10 +89,13 @@ def variables() -> tuple[dict[Block, str], list[Buffer]]:
     stack = [f for f in frames.stack(_job_frame()) if not frames.is_plumbing(f.f_code.co_filename)]
     stack.sort(key=lambda frame: frames.is_library(frame.f_code.co_filename))
     waiting: deque[tuple[str, Any]] = deque()
+    owners: dict[str, types.FrameType] = {}
     for frame in stack:
         with locals_of(frame) as found:
+            owners = dict.fromkeys(found, frame) | owners
             waiting.extend(item for item in list(found.items()) if not item[0].startswith("__"))
     names, in_numpy, seen = dict[Block, str](), list[Buffer](), set[int]()
+    sampled: dict[str, bool] = {}
     while waiting and len(seen) < _MOST_VISITED:
         name, value = waiting.popleft()
         if id(value) in seen:
@@ -78,7 +108,12 @@ def variables() -> tuple[dict[Block, str], list[Buffer]]:
             if isinstance(value.base, np.ndarray):
                 waiting.append((name, value.base))
             elif value.base is None and value.nbytes >= LISTED:
-                in_numpy.append(buffer_of(value, NUMPY, name))
+                variable = name.replace("[", ".").partition(".")[0]
+                site = _set_at(owners[variable], variable) if variable in owners else None
+                in_numpy.append(buffer_of(value, NUMPY, name, site))
+                if name not in sampled:
+                    sampled[name] = value.dtype.kind == "f" and holds_bytes(value)
+                in_numpy[-1].traits += ["bytes"] * sampled[name]
         else:
             with contextlib.suppress(Exception):  # it has no attributes, or changes as it is read
                 waiting.extend(_parts(name, value))
@@ -95,7 +130,11 @@ class ThisProcess:
         names, found = variables()
         found = found if with_numpy else []
         for block in blocks:
-            found.append(buffer_of(block, HELD, names.get(block, "a temporary"), block.site))
+            made = f"an unnamed result of {block.maker}" if block.maker else "an unnamed array"
+            unnamed = "a copy of a NumPy array" if block.from_host else made
+            found.append(buffer_of(block, HELD, names.get(block, unnamed), block.site))
+            found[-1].traits += ["bytes"] * block.holds_bytes
+            found[-1].traits += ["unnamed"] * (block not in names and not block.from_host)
             found[-1].bytes = block.size * (1 if block.on_card else len(block.devices))
         merged: dict[object, Buffer] = {}
         for buffer in found:

@@ -2,28 +2,23 @@
 
 import re
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from ...core import program as groups
+from ...core.paths import shorten
 from ...core.program import Attribution, Buffer, Program
 from ...core.sizes import KIB
-from ..frames import user_line
+from ..frames import is_library, is_plumbing, stack, user_line
+from .grouping import PHYSICS, WRAPPERS, group_of, group_of_argument, layer_of, trains_an_agent
 from .liveness import Liveness, Value
 from .module import Frame, Instruction, Module
 
 _LISTED = 48
-_PHYSICS = re.compile(r"/mujoco/mjx/|/brax/(generalized|spring|positional|mjx)/|/brax/contact\.py")
+_SCALAR = 16  # bytes
 _CONTACTS = re.compile(r"collision|constraint|solver|contact|efc_")
-_LEARNER = re.compile(r"/optax/|/brax/training/(.*(losses|networks|gradients|distribution)|acme)")
-_ENV_CALL = re.compile(r"(^|\.)(step|reset)(_env)?$")
-# Flax names a layer `Conv_0`; a name of the user's own follows the module's class, as in `Net/fc`.
-_LAYER = re.compile(r"(?:[A-Z]\w*\)*/)+(?:[a-z]\w*/)?")
 _PRODUCT = re.compile(r"(conv_general_dilated|dot_general)$")
-_ARGUMENTS = (
-    (r"buffer|replay", groups.REPLAY),
-    (r"training_state|train_state|learner|params|opt_state", groups.LEARNER),
-    (r"state", groups.ENV_STATE),
-)
+_RECOMPUTED = "rematted_computation"
 
 
 def attribute(
@@ -32,21 +27,31 @@ def attribute(
     """`names` has the variables that hold the arguments, where they are known."""
     module = Module(serialized)
     liveness = Liveness(module)
-    merged: dict[tuple[object, ...], Buffer] = {}
-    left = program.plan.bytes
-    for value in sorted(liveness.at_peak(), key=lambda v: -v.array.bytes):
+    namer = _Namer(module, program, names, _RECOMPUTED.encode() in serialized)
+    alive = sorted(liveness.at_peak(), key=lambda v: -v.array.bytes)
+    # A result has its room from the start of the call, whenever it is written.
+    unwritten = [] if program.plan.aliased else liveness.results
+    buffers, left = [], program.plan.bytes
+    for value in dict.fromkeys([*alive, *unwritten]):
         # XLA shares more than this walk sees; never show more than the plan holds.
-        if not 0 < value.array.bytes <= left:
-            continue
-        left -= value.array.bytes
-        buffer = _describe(module, value, program.role, names)
-        key = (buffer.group, buffer.label, buffer.source, buffer.type, buffer.stacked_at)
-        if (twin := merged.setdefault(key, buffer)) is not buffer:
-            twin.bytes, twin.count = twin.bytes + buffer.bytes, twin.count + 1
+        if 0 < value.array.bytes <= left:
+            left -= value.array.bytes
+            buffers.append(namer.describe(value))
     totals = Counter({groups.PACKING: left})
-    for buffer in merged.values():
+    for buffer in buffers:
         totals[buffer.group] += buffer.bytes
-    largest = sorted(merged.values(), key=lambda b: -b.bytes)[:_LISTED]
+    merged = _merged(buffers, lambda b: (b.label, b.type, b.stacked_at, *b.stack, *b.traits))
+    rest = (
+        replace(b, label="smaller arrays", shape=[], dtype="", stacked_at=0, traits=[])
+        for b in merged[_LISTED:]
+        if "argument" not in b.traits
+    )
+    attribution = Attribution(
+        {group: size for group, size in totals.most_common() if size},
+        merged[:_LISTED] + _merged(rest, lambda _: ())[:_LISTED],
+        undonated=_undonated(module, liveness),
+        files=namer.files,
+    )
     constants = [
         Buffer(
             op.shape.bytes,
@@ -54,129 +59,168 @@ def attribute(
             op.shape.dtype,
             groups.CONSTANTS,
             "constant",
-            _source(module, users),
+            user_line(frame[:2] for frame in namer.frames(users)),
         )
         for op, users in liveness.constants.items()
         if not isinstance(op.shape, list) and op.shape.bytes >= 4 * KIB
     ]
-    _steps_physics.cache_clear()  # it holds the module
-    return Attribution({g: size for g, size in totals.most_common() if size}, largest), constants
+    return attribution, constants
 
 
-def _frames(module: Module, ops: tuple[Instruction, ...]) -> list[Frame]:
-    return [frame for op in ops for frame in module.frames(op)]
+def _merged(buffers: Iterable[Buffer], key: Callable[[Buffer], object]) -> list[Buffer]:
+    """Those of one group, line and key become one. Largest first."""
+    merged: dict[object, Buffer] = {}
+    for buffer in buffers:
+        twin = merged.setdefault((buffer.group, buffer.source, key(buffer)), buffer)
+        if twin is not buffer:
+            twin.bytes, twin.count = twin.bytes + buffer.bytes, twin.count + buffer.count
+    return sorted(merged.values(), key=lambda buffer: -buffer.bytes)
 
 
-def _source(module: Module, ops: tuple[Instruction, ...]) -> str | None:
-    return user_line(frame[:2] for frame in _frames(module, ops))
+def _undonated(module: Module, liveness: Liveness) -> list[Buffer]:
+    """The arguments whose places a result could take, by the names that the function gives them."""
+    wanted = Counter(str(value.array) for value in liveness.results)
+    schedule, found = module.computation(module.entry).schedule, []
+    given = [op for op in schedule if op.opcode == "parameter" and not isinstance(op.shape, list)]
+    for op in sorted(given, key=lambda op: (op.parameter not in module.donated, op.parameter)):
+        if wanted[str(op.shape)] > 0:
+            wanted[str(op.shape)] -= 1
+            if op.parameter not in module.donated and op.shape.bytes >= 4 * KIB:
+                name = re.match(r"(args\[\d+\]|\w*)", op.op_name)
+                dtype, dims, size = op.shape
+                found.append(Buffer(size, dims, dtype, groups.ARGUMENTS, name[0] if name else ""))
+    return _merged(found, lambda b: (b.label, b.type))[:_LISTED]
 
 
-def _layer(op_name: str) -> str:
-    found = _LAYER.findall(op_name)
-    parts = [part.rstrip(")") for part in found[-1].split("/") if part] if found else []
-    return "/".join(part for part in parts if part not in ("while", "body", "cond"))
+class _Namer:
+    def __init__(
+        self, module: Module, program: Program, names: dict[int, str], checkpoints: bool
+    ) -> None:
+        self.files: dict[str, str] = {}
+        self._module, self._program, self._names = module, program, names
+        self._checkpoints, self._is_rl = checkpoints, trains_an_agent(module.places)
+        self._callers = {(f.f_code.co_filename, f.f_code.co_name) for f in stack()}
+        self._found: dict[object, bool] = {}
 
+    def frames(self, ops: Iterable[Instruction]) -> list[Frame]:
+        return [frame for op in ops for frame in self._module.frames(op)]
 
-def _origin(module: Module, value: Value) -> tuple[Value, Instruction]:
-    """Copies have no name, and an activation function is better named by the layer before it."""
-    for _ in range(20):
-        op = value.maker
-        if op.opcode == "fusion" and not op.op_name:
-            inside = [i for i in module.computation(op.called[0]).schedule if i.op_name]
-            op = inside[-1] if inside else op
-        before = [v for v in value.made_from if v.array.bytes == value.array.bytes]
-        layer = _layer(op.op_name)
-        earlier = _layer(value.overwrites.maker.op_name) if value.overwrites else ""
-        if layer and earlier.startswith(f"{layer}/") and value.overwrites:
-            value = value.overwrites
-        elif before and (not op.op_name or value.maker.opcode == "copy"):
-            value = before[0]
+    def describe(self, value: Value) -> Buffer:
+        buffer, role = (
+            Buffer(value.array.bytes, value.array.dims, value.array.dtype),
+            self._program.role,
+        )
+        origin, op = self._origin(value)
+        loop = next(iter(value.carried_by), None)
+        if loop and op.opcode != "parameter":
+            trips = re.search(r'known_trip_count":\{"n":"(\d+)', loop.backend_config)
+            starts_blank = all(v.array.bytes <= _SCALAR for v in origin.made_from)
+            if trips and starts_blank and int(trips[1]) in buffer.shape[:2] and trips[1] != "1":
+                buffer.stacked_at = 1 + sum(outer.opcode == "while" for outer in value.loops)
+                buffer.steps = int(trips[1])
+            op = loop if buffer.stacked_at or not op.op_name else op
+        buffer.traits += ["result"] * value.is_result
+        if op.opcode == "parameter" and not origin.loops:
+            self._as_an_argument(buffer, op, is_copy=origin is not value)
+            if origin is not value and value.is_result and buffer.group == groups.ARGUMENTS:
+                buffer.group = groups.OUTPUTS
         else:
-            break
-    return value, op
+            self._as_made(buffer, value, origin, op)
+        if buffer.group == groups.CONSTANTS:
+            buffer.label = "a closed-over array"
+        elif role == "evaluation":
+            buffer.group = groups.EVALUATION
+        elif role == "reset" and value.is_result:
+            buffer.group = groups.ENV_STATE
+        elif role == "replay":
+            buffer.group = groups.REPLAY
+        return buffer
 
+    def _as_an_argument(self, buffer: Buffer, op: Instruction, is_copy: bool) -> None:
+        name = self._names.get(op.parameter, op.op_name.replace("\\", ""))
+        buffer.label, buffer.group = name or "an argument", group_of_argument(name, self._is_rl)
+        buffer.traits += ["copy" if is_copy else "argument"]
+        buffer.traits += ["contacts"] if _CONTACTS.search(name) else []
 
-def _describe(module: Module, value: Value, role: str, names: dict[int, str]) -> Buffer:
-    buffer = Buffer(value.array.bytes, value.array.dims, value.array.dtype)
-    origin, op = _origin(module, value)
-    name = op.op_name.replace("\\", "")
-    loop = next(iter(value.carried_by), None)
-    trips = re.search(r'known_trip_count":\{"n":"(\d+)', loop.backend_config) if loop else None
-    starts_blank = not origin.made_from and op.opcode != "parameter"
-    if (
-        loop
-        and trips
-        and starts_blank
-        and int(trips[1]) in value.array.dims[:2]
-        and trips[1] != "1"
-    ):
-        buffer.stacked_at = 1 + sum(outer.opcode == "while" for outer in value.loops)
-        op, name = loop, loop.op_name
-    elif loop and not name and op.opcode != "parameter":
-        op, name = loop, loop.op_name
-    if value.is_result:
-        buffer.traits.append("result")
-    if op.opcode == "parameter" and not origin.loops:
-        name = names.get(op.parameter, name)
-        buffer.label = name or "an argument"
-        head = re.split(r"\W", buffer.label)[0]
-        known = (group for pattern, group in _ARGUMENTS if re.search(pattern, head))
-        buffer.group = next(known, groups.ARGUMENTS if name else groups.CONSTANTS)
-        if _CONTACTS.search(buffer.label):
-            buffer.traits.append("contacts")
-    else:
-        frames = _frames(module, (op, *origin.loops))
-        buffer.source = user_line(frame[:2] for frame in frames)
+    def _as_made(self, buffer: Buffer, value: Value, origin: Value, op: Instruction) -> None:
+        name, frames = op.op_name.replace("\\", ""), self.frames((op, *origin.loops))
+        buffer.source, buffer.stack = user_line(f[:2] for f in frames), self._stack(frames)
         operation = "stacked by a scan" if buffer.stacked_at else name.rpartition("/")[2]
-        buffer.label = _layer(name) or operation or op.opcode
+        buffer.label = layer_of(name) or operation or op.opcode
         makers = [name, *(before.maker.op_name for before in origin.made_from)]
-        buffer.group = _group(buffer, frames, name, any(map(_PRODUCT.search, makers)))
-        paths = [frame.path for frame in frames if _PHYSICS.search(frame.path)]
-        if any(_CONTACTS.search(path.rpartition("/")[2]) for path in paths):
-            buffer.traits.append("contacts")
-        # A residual is stacked by one loop over the physics, and read by another that runs backwards.
+        is_product = any(map(_PRODUCT.search, makers))
+        buffer.group = group_of(buffer, frames, name, is_product, self._is_rl)
+        physics = [frame.path for frame in frames if PHYSICS.search(frame.path)]
+        # A residual is stacked by one loop, and read by another that runs backwards.
         passes = value.carried_by[:2] if buffer.stacked_at else []
-        is_residual = len(passes) == 2 and all(_steps_physics(module, each) for each in passes)
-        if is_residual or ("jvp(" in name and paths):
-            buffer.traits.append("simulator-gradient")
+        through_physics = len(passes) == 2 and all(self._runs(it, "physics") for it in passes)
+        traits = {
+            "vmapped": "vmap(" in name.partition("jvp(")[0],  # and not within a gradient
+            "gradient": "jvp(" in name,
+            "backward": "transpose(jvp(" in name,
+            "contacts": any(_CONTACTS.search(path.rpartition("/")[2]) for path in physics),
+            "simulator-gradient": through_physics or ("jvp(" in name and bool(physics)),
+            "checkpointed": self._checkpoints
+            and "jvp(" in name
+            and (not passes or self._runs(passes[-1], _RECOMPUTED)),
+            "wrapped": any(WRAPPERS.search(frame.path) for frame in frames),
+            "chunked": any(frame.path.endswith("jaxmem/chunking.py") for frame in frames),
+            "bytes": buffer.dtype in ("f32", "f64")
+            and any(
+                (v.array.dtype, v.array.dims) == ("u8", buffer.shape) for v in origin.made_from
+            ),
+        }
+        buffer.traits += [trait for trait, holds in traits.items() if holds]
+        if traits["simulator-gradient"]:
             buffer.group = groups.PHYSICS
-    if buffer.group == groups.CONSTANTS:
-        buffer.label = "a closed-over array"
-    elif role == "evaluation":
-        buffer.group = groups.EVALUATION
-    elif role == "reset" and value.is_result:
-        buffer.group = groups.ENV_STATE
-    elif role == "replay":
-        buffer.group = groups.REPLAY
-    return buffer
 
+    def _stack(self, frames: list[Frame]) -> list[str]:
+        """The user's frames inside the program, outermost first."""
+        own = [f for f in dict.fromkeys(frames) if not (is_plumbing(f.path) or is_library(f.path))]
+        self.files.update({shorten(frame.path): frame.path for frame in own})
+        named = [(f.path, f.line, f.function.rpartition(".")[2]) for f in reversed(own)]
+        return [
+            f"{shorten(path)}:{line} in {function or '?'}"
+            for path, line, function in named
+            if (path, function) not in self._callers
+        ]
 
-@lru_cache(maxsize=64)
-def _steps_physics(module: Module, loop: Instruction, depth: int = 3) -> bool:
-    return any(
-        any(_PHYSICS.search(frame.path) for frame in module.frames(op))
-        or (depth > 0 and op.opcode in ("while", "call") and _steps_physics(module, op, depth - 1))
-        for op in module.computation(loop.called[0]).schedule
-    )
+    def _origin(self, value: Value) -> tuple[Value, Instruction]:
+        """Copies have no name, and an activation function is better named by the layer before it."""
+        for _ in range(20):
+            op = value.maker
+            if op.opcode == "fusion" and not op.op_name:
+                inside = [i for i in self._module.computation(op.called[0]).schedule if i.op_name]
+                op = inside[-1] if inside else op
+            before = [v for v in value.made_from if v.array.bytes == value.array.bytes]
+            layer = layer_of(op.op_name)
+            earlier = layer_of(value.overwrites.maker.op_name) if value.overwrites else ""
+            if layer and earlier.startswith(f"{layer}/") and value.overwrites:
+                value = value.overwrites
+            elif before and (not op.op_name or value.maker.opcode == "copy"):
+                value = before[0]
+            else:
+                break
+        if not op.op_name and op.opcode != "parameter" and not value.carried_by:
+            # XLA made it up, as it does to split a reduction. It belongs to what it is made from.
+            made = [v for v in value.made_from if v.maker.opcode != "parameter"]
+            op = max(made, key=lambda v: v.array.bytes).maker if made else op
+        return value, op
 
+    def _runs(self, loop: Instruction, what: str, depth: int = 3) -> bool:
+        """Whether a loop's body has physics, or an operation with `what` in its name."""
 
-def _group(buffer: Buffer, frames: list[Frame], op_name: str, is_product: bool) -> str:
-    paths = " ".join(frame.path for frame in frames)
-    in_env = "/wrapper" in paths or any(_ENV_CALL.search(frame.function) for frame in frames)
-    if _PHYSICS.search(paths):
-        return groups.PHYSICS
-    if "replay_buffers.py" in paths:
-        return groups.REPLAY
-    if in_env:
-        if _layer(op_name) or is_product:
-            return groups.ENV_NETWORKS
-        return groups.ENV_STATE if frames and "/wrapper" in frames[0].path else groups.ENV_CODE
-    if _LEARNER.search(paths) and "running_statistics" not in paths:
-        return groups.LEARNER
-    if "jvp(" in op_name or _layer(op_name):
-        return groups.LEARNER
-    if buffer.stacked_at == 1 and ("result" in buffer.traits or "/brax/training/" in paths):
-        return groups.RESULTS
-    if "/brax/training/" in paths or buffer.stacked_at:
-        return groups.ROLLOUT
-    return groups.OTHER_CODE if frames else groups.UNATTRIBUTED
+        def is_it(op: Instruction) -> bool:
+            if what == "physics":
+                return any(PHYSICS.search(frame.path) for frame in self._module.frames(op))
+            return what in op.op_name or "/checkpoint/" in op.op_name
+
+        if (loop, what) not in self._found:
+            self._found[loop, what] = any(
+                is_it(op)
+                or (
+                    depth > 0 and op.opcode in ("while", "call") and self._runs(op, what, depth - 1)
+                )
+                for op in self._module.computation(loop.called[0]).schedule
+            )
+        return self._found[loop, what]

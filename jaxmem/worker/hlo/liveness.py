@@ -46,9 +46,12 @@ class Liveness:
         self.module = module
         # Each embedded constant, with the instruction that reads it where that has a source.
         self.constants: dict[Instruction, tuple[Instruction, ...]] = {}
+        self.results: list[Value] = []
 
     def at_peak(self) -> list[Value]:
-        return self._walk(self.module.entry, None, ())[0]
+        alive, result = self._walk(self.module.entry, None, ())
+        self.results = list(leaves(result))
+        return alive
 
     def _walk(
         self, number: int, arguments: list[Any] | None, loops: tuple[Instruction, ...]

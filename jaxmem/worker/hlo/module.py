@@ -151,11 +151,11 @@ class Module:
         self.donated = {entry.number(2) for entry in module.child(8).children(1)}
         index = module.child(17)
         files, functions = index.texts(1), index.texts(2)
-        places = [
+        self.places = [
             Frame(files[p.number(1) - 1], p.number(3), functions[p.number(2) - 1])
             for p in index.children(3)
         ]
-        self._frames = [(places[f.number(1) - 1], f.number(2)) for f in index.children(4)]
+        self._frames = [(self.places[f.number(1) - 1], f.number(2)) for f in index.children(4)]
 
     def computation(self, number: int) -> Computation:
         if number not in self._decoded:

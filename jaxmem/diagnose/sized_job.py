@@ -1,0 +1,109 @@
+"""What the rules about plans are given, and what they give back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ..core.budget import Budget
+from ..core.estimate import Estimate, spell
+from ..core.finding import Finding
+from ..core.program import Buffer, Program
+from ..core.sizes import MIB, format_size
+from ..sizing.evidence import Evidence
+from ..sizing.holders import Holders, lines_of
+from ..sizing.judge import judge
+from ..source.lines import Sources
+from ..trainers.base import Trainer
+
+NOTABLE = 64 * MIB
+# Every job has a rollout, contacts and an evaluator; they are findings only when they dominate.
+DOMINANT = 256 * MIB
+SAME_LEARNING = "Learning stays the same."
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A fix that jaxmem can apply by itself."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    chunk: int | None = None
+    donate: dict[str, list[str]] = field(default_factory=dict)  # arguments, by function
+
+    def __str__(self) -> str:
+        donated = [f"{' and '.join(names)} donated" for names in self.donate.values()]
+        return f"--chunk {self.chunk}" if self.chunk else spell(self.settings) or donated[0]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    finding: Finding
+    remedy: Remedy | None = None  # the command plans again with it, to show what it saves
+    otherwise: str | None = None  # the fix if the remedy does not help; with none, no finding
+
+
+@dataclass(frozen=True)
+class SizedJob:
+    estimate: Estimate
+    budget: Budget
+    trainer: Trainer
+    chunk: int | None = None  # as it is already given
+    argv: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.estimate.settings
+
+    @cached_property
+    def holders(self) -> Holders:
+        return Holders.of(self.estimate, self.budget)
+
+    @cached_property
+    def is_too_large(self) -> bool:
+        return judge(Evidence(self.estimate), self.budget).verdict_with_margin == "too-large"
+
+    @cached_property
+    def sources(self) -> Sources:
+        known = (p.attribution.files for p in self.estimate.programs if p.attribution)
+        return Sources([*self.argv, *(path for files in known for path in files.values())])
+
+    def notable(self, size: int) -> bool:
+        return size >= max(NOTABLE, self.estimate.plan_bytes / 5)
+
+    def dominant(self, size: int) -> bool:
+        peak = self.estimate.pool or self.estimate.host
+        return size >= max(DOMINANT, peak.bytes / 4)
+
+    def heaviest(self, wanted: Callable[[Buffer], bool]) -> tuple[int, list[Buffer]]:
+        """The wanted buffers, largest first, of the program that has most of them."""
+        lists = [p.attribution.buffers for p in self.estimate.programs if p.attribution]
+        chosen = ([buffer for buffer in buffers if wanted(buffer)] for buffers in lists)
+        found = max(chosen, key=total, default=[])
+        return total(found), found
+
+    def with_role(self, role: str) -> list[Program]:
+        return [program for program in self.estimate.programs if program.role == role]
+
+    def with_advice(self, finding: Finding, group: str) -> Diagnosis:
+        advice = self.trainer.advice(group, self.settings)
+        message, fix = finding.message + advice.detail, advice.fix or finding.fix
+        remedy = Remedy(advice.settings) if advice.settings else None
+        return Diagnosis(replace(finding, message=message, fix=fix), remedy, finding.fix)
+
+    def each_env(self, size: int) -> str:
+        envs = self.settings.get("num_envs")
+        return f", {format_size(size * self.budget.devices / envs)} for each env" if envs else ""
+
+
+def total(buffers: list[Buffer]) -> int:
+    return sum(buffer.bytes for buffer in buffers)
+
+
+def names_of(buffers: list[Buffer]) -> str:
+    large = [b.label for b in buffers if b.bytes >= buffers[0].bytes / 10]
+    return " and ".join(list(dict.fromkeys(large))[:3])
+
+
+def source_of(buffers: list[Buffer]) -> str | None:
+    """The line that holds most of them."""
+    return next((line for line, _ in lines_of(buffers).most_common(1)), None)

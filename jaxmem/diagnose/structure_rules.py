@@ -1,0 +1,301 @@
+"""Causes that the structure of any program shows. Each buffer at the peak has one at most."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ..core import program as groups
+from ..core.estimate import QUEUED
+from ..core.finding import Finding
+from ..core.program import Buffer
+from ..core.sizes import format_size
+from ..source.lines import place_of
+from .sized_job import SAME_LEARNING, Diagnosis, Remedy, SizedJob, names_of, source_of, total
+
+# The rules about envs and trainers have better words for these.
+_OF_A_TRAINER = (
+    groups.ENV_STATE,
+    groups.ENV_CODE,
+    groups.ENV_NETWORKS,
+    groups.PHYSICS,
+    groups.ROLLOUT,
+    groups.RESULTS,
+)
+_HELD = (groups.HELD, groups.NUMPY)
+_MANY = 6
+_WIDER = 4  # times the largest argument
+_UPDATES = ("scatter", "dynamic_update_slice")
+
+# Each takes the buffers that no earlier cause has, and returns its own with what it says of them.
+Found = tuple[list[Buffer], Diagnosis] | None
+
+
+def _diagnosis(code: str, message: str, found: list[Buffer], fix: str) -> Diagnosis:
+    return Diagnosis(Finding(code, message, total(found), source_of(found), fix))
+
+
+def _lead(found: list[Buffer]) -> Buffer:
+    """The largest on the line that holds most."""
+    source = source_of(found)
+    return next(buffer for buffer in found if buffer.source == source)
+
+
+def _shapes(found: list[Buffer]) -> str:
+    large = [b.spelled for b in (_lead(found), *found) if b.dtype and b.bytes >= total(found) / 10]
+    return " and ".join(list(dict.fromkeys(large))[:3]) or _lead(found).spelled
+
+
+def _arguments(job: SizedJob) -> list[Buffer]:
+    program = job.holders.program
+    buffers = program.attribution.buffers if program and program.attribution else []
+    return [buffer for buffer in buffers if "argument" in buffer.traits]
+
+
+def _name_of_axis(job: SizedJob, length: int) -> str | None:
+    settings = [n for n, value in job.settings.items() if type(value) is int and value == length]
+    if named := [name for name in settings if name in job.trainer.sizes] or settings:
+        return " or ".join(named[:2])
+    fed = (b.label for b in [*_arguments(job), *job.holders.held] if b.shape[:1] == [length])
+    return next((f"the length of {label}" for label in fed if " " not in label), None)
+
+
+def _axis(job: SizedJob, buffer: Buffer, is_a_batch: bool = True) -> str:
+    """A batch's axis is the first that has a name, or else the first."""
+    lengths = [length for length in buffer.shape if length > 1]
+    if not lengths:
+        return ""
+    named = [length for length in lengths if _name_of_axis(job, length)]
+    length = buffer.steps or ((named or lengths)[0] if is_a_batch else max(lengths))
+    name = "the scan's steps" if buffer.steps else _name_of_axis(job, length)
+    is_news = name and name != f"the length of {buffer.label}"
+    axis = f"axis of {length:,}" + (f" ({name})" if is_news else "")
+    return f" Each item along the {axis} takes {format_size(buffer.bytes / length)}."
+
+
+def _made(buffers: list[Buffer]) -> list[Buffer]:
+    return [b for b in buffers if b.group not in (*_HELD, QUEUED) and "argument" not in b.traits]
+
+
+def copied_state(job: SizedJob, buffers: list[Buffer]) -> Found:
+    program = job.holders.program
+    # Brax's own calls are not the user's to change.
+    if not (program and program.attribution) or (program.site or "").startswith("brax/"):
+        return None
+    given = program.attribution.undonated
+    if program.eager and not program.name.lstrip("_").startswith(_UPDATES):
+        return None
+    types = {buffer.type for buffer in given}
+    found = [b for b in _made(buffers) if b.type in types and {"result", "copy"} & {*b.traits}]
+    if not found:
+        return None
+    names = list(dict.fromkeys(b.label for b in given if b.bytes >= total(given) / 20))
+    is_named = not program.eager and all(re.fullmatch(r"(?!dynamic_)\w+", name) for name in names)
+    size, what = min(total(found), total(given)), " and ".join(names) if is_named else "its state"
+    message = (
+        f"Each call of {program.name} makes a new copy of {what}, {format_size(size)}"
+        f" ({_shapes(found)}), while the old one is still held."
+    )
+    if program.eager:
+        fix = "Update the array inside a jitted function, and donate it with donate_argnums."
+    elif is_named:
+        fix = f"Donate {what}: pass donate_argnames={tuple(names)} to its jax.jit."
+    else:
+        fix = 'Donate it: donate_argnums in its jit, or donate="all" in eqx.filter_jit.'
+    finding = Finding("copied-state", message, size, job.holders.call, f"{fix} {SAME_LEARNING}")
+    return found, Diagnosis(finding, Remedy(donate={program.name: names}) if is_named else None)
+
+
+def gradient_residuals(job: SizedJob, buffers: list[Buffer]) -> Found:
+    # The gradient of a weight has the weight's shape, and no checkpoint spares it.
+    weights = [argument.shape for argument in _arguments(job)]
+    found = [
+        b
+        for b in buffers
+        if "gradient" in b.traits
+        and "result" not in b.traits
+        and (b.stacked_at or "vmapped" not in b.traits)
+        and not ("backward" in b.traits and b.shape in weights)
+    ]
+    if not found:
+        return None
+    lead, size = _lead(found), format_size(total(found))
+    is_done = "checkpointed" in lead.traits
+    if lead.stacked_at:
+        message = f"The gradient through this scan keeps {size} from its steps: {_shapes(found)}."
+        fix = "Wrap the function that this scan runs in jax.checkpoint."
+        if is_done:
+            fix = (
+                "Its step is checkpointed already. Scan over blocks of about"
+                f" {round(lead.steps**0.5)} steps, and checkpoint each block too."
+            )
+    else:
+        message = f"The gradient keeps {size} of values from the forward pass: {_shapes(found)}."
+        loop = _python_loop(job, lead)
+        where = f"the body of the loop at {loop}" if loop else "each block of layers"
+        fix = "Sum the gradients of smaller batches, with lax.scan or optax.MultiSteps."
+        fix = fix if is_done else f"Wrap {where} in jax.checkpoint. Or s{fix[1:]}"
+    message += _axis(job, lead)
+    return found, _diagnosis("gradient-residuals", message, found, f"{fix} {SAME_LEARNING}")
+
+
+def stacked_by_scan(job: SizedJob, buffers: list[Buffer]) -> Found:
+    if not (found := [buffer for buffer in buffers if buffer.stacked_at]):
+        return None
+    message = f"This scan stacks {format_size(total(found))} of results: {_shapes(found)}." + _axis(
+        job, _lead(found)
+    )
+    fix = "Reduce them in the scan's carry, or return only every nth step from an outer scan."
+    return found, _diagnosis("stacked-by-scan", message, found, fix)
+
+
+def _python_loop(job: SizedJob, buffer: Buffer) -> str | None:
+    loops = (job.sources.loop_around(place_of(frame)) for frame in buffer.stack)
+    return next(filter(None, loops), None)
+
+
+def unrolled_loop(job: SizedJob, buffers: list[Buffer]) -> Found:
+    repeated = [b for b in _made(buffers) if b.count >= _MANY and b.dtype]
+    if not (found := [b for b in repeated if "result" not in b.traits and _python_loop(job, b)]):
+        return None
+    message = (
+        f"The Python loop at {_python_loop(job, _lead(found))} is unrolled, and the values of its"
+        f" passes are alive at once: {_shapes(found)}, {format_size(total(found))}."
+    )
+    fix = f"Stack the loop's inputs, and run it with lax.scan or lax.map. {SAME_LEARNING}"
+    return found, _diagnosis("unrolled-loop", message, found, fix)
+
+
+def wide_batch(job: SizedJob, buffers: list[Buffer]) -> Found:
+    program = job.holders.program
+    widest = max((b.bytes / b.count for b in _arguments(job)), default=0)
+
+    def is_wide(buffer: Buffer) -> bool:
+        if program and program.eager:  # its results are the next operation's intermediate values
+            return len(buffer.shape) > 1 and 0 < _WIDER * widest <= buffer.bytes
+        is_broadcast = len(buffer.shape) > 1 and buffer.bytes / buffer.count >= _WIDER * widest
+        return "result" not in buffer.traits and ("vmapped" in buffer.traits or is_broadcast)
+
+    # Outside jit, an intermediate value is an array that no variable holds.
+    named = max((b.bytes for b in job.holders.held if "unnamed" not in b.traits), default=0)
+    loose = [b for b in buffers if "unnamed" in b.traits and b.source == job.holders.call]
+    found = [b for b in loose if len(b.shape) > 1 and 0 < _WIDER * named <= b.bytes / b.count]
+    if not (found := found + list(filter(is_wide, _made(buffers)))):
+        return None
+    lead = _lead(found)
+    is_vmapped = "vmapped" in lead.traits
+    message = (
+        f"{'A vmap' if is_vmapped else 'A batch or broadcast'} computes all its items at once, in"
+        f" {format_size(total(found))} of intermediate values: {_shapes(found)}.{_axis(job, lead)}"
+    )
+    places = map(place_of, lead.stack)
+    mapped = next((it for it in places if "lax.map" in job.sources.text(it)), None)
+    if "chunked" in lead.traits:
+        fix = "Give jaxmem.chunked a smaller size."
+    elif mapped and job.sources.has_keyword(mapped, "batch_size"):
+        fix = f"Give the lax.map at {mapped} a smaller batch_size."
+    elif is_vmapped:
+        fix = (
+            "Replace the vmap with lax.map(fn, xs, batch_size=N), or wrap the function that it maps"
+            " in jaxmem.chunked(fn, size=N)."
+        )
+    else:
+        fix = "Write it for one item, and run that with lax.map(fn, xs, batch_size=N)."
+    return found, _diagnosis("wide-batch", message, found, f"{fix} {SAME_LEARNING}")
+
+
+def kept_arrays(job: SizedJob, buffers: list[Buffer]) -> Found:
+    fed = {  # a list of layers is no collection
+        b.label
+        for program in job.estimate.programs
+        for b in (program.attribution.buffers if program.attribution else ())
+        if "argument" in b.traits and not program.eager
+    }
+    held = [b for b in buffers if b.group in _HELD and b.label not in fed]
+    if not (found := [b for b in held if "[...]" in b.label]):
+        return None
+    name = _lead(found).label.partition("[...]")[0]
+    message = f"The Python container {name} keeps {format_size(total(found))}: {_shapes(found)}."
+    fix = "Keep fewer: reduce each item as it comes, or write it to disk."
+    if job.holders.peak is job.estimate.pool:
+        fix += " To keep them all, move each to the host with jax.device_get."
+    return found, _diagnosis("kept-arrays", message, found, fix)
+
+
+def wide_dtype(job: SizedJob, buffers: list[Buffer]) -> Found:
+    in_bytes = [b.shape for b in job.holders.buffers if b.dtype == "u8"]
+    floats = [b for b in buffers if b.dtype in ("f32", "f64")]
+    if found := [b for b in floats if "bytes" in b.traits or b.shape in in_bytes]:
+        narrow = sum(b.bytes * 8 // int(b.dtype[1:]) for b in found)
+        why = f"The values are bytes, which take {format_size(narrow)} as uint8."
+        fix = f"Keep them as uint8, and convert one batch at a time. {SAME_LEARNING}"
+    elif found := [buffer for buffer in floats if buffer.dtype == "f64"]:
+        why = "In float32 they take half."
+        fix = "Give them dtype=np.float32, which JAX converts them to unless x64 is on."
+        if _lead(found).group != groups.NUMPY:
+            fix = "Use float32 where its precision is enough."
+    else:
+        return None
+    message = f"{format_size(total(found))} is in {names_of(found)}: {_shapes(found)}. {why}"
+    return found, _diagnosis("wide-dtype", message, found, fix)
+
+
+def queued_calls(job: SizedJob, buffers: list[Buffer]) -> Found:
+    if not (found := [buffer for buffer in buffers if buffer.group == QUEUED]):
+        return None
+    fed = [b for b in job.holders.held if b.source == job.holders.call and b.group == groups.HELD]
+    message = (
+        "Python runs ahead of the device, and each call that waits holds its arguments"
+        f"{f', such as {fed[0].type}' if fed else ''}: up to {format_size(total(found))}."
+    )
+    fix = f"Call jax.block_until_ready on a result every few steps. {SAME_LEARNING}"
+    return found, _diagnosis("queued-calls", message, found, fix)
+
+
+_CAUSES: tuple[Callable[[SizedJob, list[Buffer]], Found], ...] = (
+    copied_state,
+    gradient_residuals,
+    stacked_by_scan,
+    unrolled_loop,
+    kept_arrays,
+    wide_batch,
+    wide_dtype,
+    queued_calls,
+)
+
+
+def structure(job: SizedJob) -> Iterator[Diagnosis]:
+    holders = job.holders
+    is_a_trainers = holders.program and holders.program.role != "other"
+    left = [b for b in holders.buffers if b.group not in _OF_A_TRAINER]
+    left = [b for b in left if b.group in _HELD] if is_a_trainers else left
+    least = max(total(holders.buffers) / 5, holders.peak.bytes / 20)
+    for cause in _CAUSES:
+        if found := cause(job, left):
+            size = found[1].finding.bytes
+            if job.dominant(size) or (job.is_too_large and size >= least):
+                left = [buffer for buffer in left if buffer not in found[0]]
+                yield found[1]
+
+
+def with_largest_buffers(job: SizedJob, findings: list[Finding]) -> list[Finding]:
+    """A job that is too large is told which line holds most, whether or not a rule knows why."""
+    buffers = job.holders.buffers
+    if not (job.is_too_large and buffers) or total(buffers) < job.holders.peak.bytes / 20:
+        return findings
+    line = source_of(buffers)
+    found = [buffer for buffer in buffers if buffer.source == line]
+    if any(f.bytes >= 0.9 * total(found) or (line and f.source == line) for f in findings):
+        return findings
+    message = (
+        f"This line holds {format_size(total(found))}, in {names_of(found)}: {_shapes(found)}."
+    )
+    message += _axis(job, found[0], is_a_batch=False)
+    if others := [
+        it for it in job.holders.by_line.most_common(3)[1:] if it[1] >= total(found) / 10
+    ]:
+        message += f" Next: {', '.join(f'{format_size(n)} at {at}' for at, n in others)}."
+    fix = "Shorten that axis, work on a part of it at a time, or use a narrower dtype."
+    if setting := job.trainer.grows_with.get(found[0].group):
+        fix = f"It grows with {setting}."
+    finding = _diagnosis("largest-buffers", message, found, fix).finding
+    return [replace(finding, source=line or job.holders.call), *findings]

@@ -1,0 +1,103 @@
+"""Who holds a job's peak: its arrays, and the buffers of the program that is running then."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..core import estimate as terms
+from ..core.budget import Budget
+from ..core.estimate import Estimate, Peak
+from ..core.program import NUMPY, Buffer, Program
+from .accounts import uses
+from .evidence import Evidence
+
+_ARRAYS = (terms.RESIDENT, terms.ADDED, terms.COPIED_ARGUMENTS, terms.QUEUED, NUMPY)
+
+
+@dataclass
+class Holders:
+    estimate: Estimate
+    peak: Peak
+
+    @classmethod
+    def of(cls, estimate: Estimate, budget: Budget) -> "Holders":
+        """Of the pool's peak, unless it is host RAM that runs out first."""
+        host, *card = uses(Evidence(estimate), budget)
+        is_host = not card or host.share > max(1, card[0].share)
+        return cls(estimate, estimate.host if is_host else estimate.pool or estimate.host)
+
+    @cached_property
+    def program(self) -> Program | None:
+        peak, programs = self.peak, self.estimate.programs
+        if not peak.terms.keys() & {terms.ADDED, terms.AUTOTUNING}:
+            return None
+        named = [p for p in programs if peak.phase.partition(" ")[2] == p.name]
+        if not named and peak.source:  # a dry run's peak, at a call that is too small to be kept
+            return None
+        added = peak.terms.get(terms.ADDED, 0)
+        return min(
+            named or programs,
+            key=lambda p: abs(p.plan.added * self._copies(p) - added) if added else -p.plan.bytes,
+            default=None,
+        )
+
+    def _copies(self, program: Program) -> int:
+        """A plan is for each device, and the CPU's devices share one RAM."""
+        return program.devices if self.peak is self.estimate.host else 1
+
+    @cached_property
+    def made(self) -> list[Buffer]:
+        """What the running program has made, largest first."""
+        program = self.program
+        if not (program and program.attribution):
+            return []
+        found, left = [], program.plan.added
+        for buffer in program.attribution.buffers:
+            # The rest has taken the place of a donated argument, which is counted as resident.
+            if "argument" not in buffer.traits and (size := min(buffer.bytes, left)):
+                left -= size
+                # An eager operation is compiled once, and so has the line of its first use.
+                is_the_calls = program.eager or "copy" in buffer.traits
+                source = self.call if is_the_calls else buffer.source
+                stack = [] if program.eager else buffer.stack
+                size *= self._copies(program)
+                found.append(replace(buffer, bytes=size, source=source, stack=stack))
+        return found
+
+    @cached_property
+    def held(self) -> list[Buffer]:
+        """The job's arrays. Of a real run, only the program's arguments are known."""
+        if self.peak.source or not (self.program and self.program.attribution):
+            return self.peak.residents
+        given = (b for b in self.program.attribution.buffers if "argument" in b.traits)
+        return [replace(buffer, source=self.call) for buffer in given]
+
+    @property
+    def call(self) -> str | None:
+        return self.peak.source or (self.program.site if self.program else None)
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        found = [*self.made, *self.held]
+        if queued := self.peak.terms.get(terms.QUEUED):
+            label = "arguments of calls that wait their turn"
+            found.append(Buffer(queued, [], "", terms.QUEUED, label, self.call))
+        return sorted(found, key=lambda buffer: -buffer.bytes)
+
+    @property
+    def by_line(self) -> Counter[str]:
+        return lines_of(self.buffers)
+
+    @property
+    def share_without_a_line(self) -> float:
+        """Of the peak's arrays. The process's base and the compiler's heap have no line to get."""
+        arrays = sum(self.peak.terms.get(term, 0) for term in _ARRAYS)
+        return max(0.0, 1 - self.by_line.total() / arrays) if arrays else 0.0
+
+
+def lines_of(buffers: list[Buffer]) -> Counter[str]:
+    lines: Counter[str] = Counter()
+    for buffer in buffers:
+        if buffer.source:
+            lines[buffer.source] += buffer.bytes
+    return lines

@@ -1,0 +1,34 @@
+"""A user's script: roll out a toy env through each of Brax's wrappers, and print what it saw."""
+
+import functools
+import json
+
+import jax
+import jax.numpy as jnp
+import toys
+from brax.envs import training
+
+ENVS = 42  # no multiple of the chunk
+
+
+def unroll(env, keys):
+    def step(state, action):
+        state = env.step(state, action * state.obs[:, :1])
+        return state, (state.obs, state.done)
+
+    return jax.lax.scan(step, env.reset(keys), jnp.arange(5.0))[1]
+
+
+keys = jax.random.split(jax.random.PRNGKey(0), ENVS)
+randomise = functools.partial(toys.randomise, rng=keys)
+envs = {
+    "randomised": training.wrap(toys.Modelled(conv=True), 3, randomization_fn=randomise),
+    "evaluated": training.EvalWrapper(training.wrap(toys.Toy(conv=True, state_kib=1), 3)),
+}
+seen = {}
+for kind, env in envs.items():
+    program = jax.jit(functools.partial(unroll, env)).lower(keys).compile()
+    obs, done = program(keys)
+    scratch = program.memory_analysis().temp_size_in_bytes
+    seen[kind] = {"obs": obs.tolist(), "done": done.tolist(), "scratch": scratch}
+print(json.dumps(seen))
