@@ -24,7 +24,8 @@ def explain(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="LOG|RECORD|-", help="A log file, a record's folder, or - for stdin."
+            metavar="LOG|RECORD|-",
+            help="A log file, a record's folder, the folder of a job's ranks, or - for stdin.",
         ),
     ],
     exit_status: Annotated[
@@ -33,23 +34,30 @@ def explain(
     wants_json: AsJson = False,
 ) -> None:
     """Why did it die? Reads a log or a record."""
+    from ..diagnose.job_folder import open_ranks
+    from ..diagnose.ranks import explain_ranks
     from ..report import terminal
     from ..report.blocks import Code, Headline, Paragraph
     from ..report.causes import causes
+    from ..report.ranks import ranks_table
 
-    answer = _answer(source, exit_status)
+    ranks = open_ranks(Path(source))
+    job = explain_ranks(ranks) if ranks else None
+    answer = job.explanation if job else _answer(source, exit_status)
     if wants_json:
-        print(json.dumps(asdict(answer)))
+        first = {"rank": job.first and job.first.index} if job else {}
+        print(json.dumps({**asdict(answer), **first}))
         return
     tone = "unsure" if answer.memory == "unknown" else "good" if answer.memory == "no" else "bad"
     quoted = [Code("\n".join(f"  > {line}" for line in answer.lines))] if answer.lines else []
     on_tpu = answer.memory == "device" and any(f.code.startswith("tpu-") for f in answer.findings)
     title = "Out of TPU memory" if on_tpu else _TITLES[answer.memory]
     headline = Headline(title, answer.summary, tone)  # type: ignore[arg-type]
-    # The summary is the deciding finding's message, so only that finding's fix is left to say.
-    fixes = [Paragraph(f.fix, "Fix:") for f in answer.findings if f.message == answer.summary]
-    others = causes([f for f in answer.findings if f.message != answer.summary])
-    terminal.show([headline, *quoted, *others, *fixes], sys.stdout)
+    # The summary has the deciding finding's message, so only that finding's fix is left to say.
+    fixes = [Paragraph(f.fix, "Fix:") for f in answer.findings if f.message in answer.summary]
+    others = causes([f for f in answer.findings if f.message not in answer.summary])
+    table = [ranks_table(ranks, job)] if ranks and job else []
+    terminal.show([headline, *table, *quoted, *others, *fixes], sys.stdout)
 
 
 def _answer(source: str, exit_status: int | None) -> "Explanation":

@@ -8,7 +8,10 @@ from .shared import option
 
 
 def report(
-    record: Annotated[Path, typer.Argument(metavar="RECORD", help="A record's folder.")],
+    record: Annotated[
+        Path,
+        typer.Argument(metavar="RECORD", help="A record's folder, or the folder of a job's ranks."),
+    ],
     other: Annotated[
         Path | None,
         typer.Argument(metavar="[OTHER]", help="A second record, to compare with the first."),
@@ -26,6 +29,7 @@ def report(
     ] = None,
 ) -> None:
     """Draw a record as one HTML file or as Markdown, or compare two."""
+    from ..diagnose.job_folder import open_ranks
     from ..record.recorder import write_whole
     from ..record.store import open_record
     from ..report.blocks import inert
@@ -34,7 +38,8 @@ def report(
     form = (form or ("md" if out and out.suffix.lower() == ".md" else "html")).lower()
     if form not in ("html", "md"):
         raise unknown("format", form, ("html", "md"))
-    first, second = open_record(record), open_record(other) if other else None
+    first = (None if other else open_ranks(record)) or open_record(record)
+    second = open_record(other) if other else None
     text = document(first, second, "html" if form == "html" else "md")
     if str(out) == "-" or (out is None and form == "md"):
         print(text, end="")

@@ -42,8 +42,8 @@ def estimate(
 
 def _on_one_device(sizer: Sizer, sizes: list[Size]) -> None:
     session, record = sizer.session, sizer.session.record
-    if session.device.card and len(session.devices) > 1:
-        record.cards[session.device.card] = session.device.budget
+    if len(session.devices) > 1:
+        record.cards[session.device.card or "cpu"] = session.device.budget
     if not sizes[0].placeholder:
         facts = sizer.describe(Size())
         if facts.description is None and session.options.target.argv and sizes[0].settings:

@@ -53,11 +53,11 @@ class LiveReport:
                 self._once(finding.code, f"{finding.message}{source} {finding.fix}")
             if finding.code == "outside-pool":  # it is eating the card: stop before CUDA fails
                 watch.monitor.guard_card()
-        state = (len(run.programs), watch.state.description is None)
+        state = (len(run.programs), watch.state.description is None, run.rank)
         if state != self._saved or watch.elapsed > self._saved_at + _SAVE_SECONDS:
             self._saved, self._saved_at = state, watch.elapsed
             run.seconds = watch.elapsed
-            session.store.save(session.record, watch.recorder)
+            session.save(watch.recorder)
 
     def _is_worth_a_warning(self, finding: Finding) -> bool:
         if finding.code != "steady-growth":

@@ -1,10 +1,10 @@
 """`run`: train to the end under the gate and the watchdog, with a flight recorder."""
 
+import shlex
 import signal
 
 from ..core.errors import BadInput
 from ..core.outcome import OUT_OF_MEMORY
-from ..diagnose.plan_rules import SizedJob, diagnose_plans
 from ..job.options import Options
 from ..measure.failures import unused_constants
 from ..measure.launcher import Launcher
@@ -14,7 +14,7 @@ from ..source.script import not_applicable
 from ..supervise import signals
 from ..supervise.watch import Watch
 from ..trainers import trainer_named
-from .advice import add_findings, advise_on_run, advise_on_setup
+from .advice import advise_on_run, advise_on_setup, advise_without_proofs
 from .axes import require_no_placeholder
 from .live import LiveReport
 from .session import Listener, Session
@@ -81,8 +81,7 @@ def _conclude(session: Session, watch: Watch, result: Run) -> None:
     if result.programs:
         estimate = estimate_from(result, result.settings, result.env_args, session.device.card)
         record.points, record.focus = [estimate], 0
-        job = SizedJob(estimate, session.device.budget, trainer_named(record.trainer))
-        add_findings(session, [diagnosis.finding for diagnosis in diagnose_plans(job)])
+        advise_without_proofs(session, estimate, trainer_named(record.trainer))
     if result.gated is None:
         session.note("No XLA program was seen, so only the watchdog guarded this run.")
     if watch.state.returned and watch.state.returned.policy_saved:
@@ -91,3 +90,5 @@ def _conclude(session: Session, watch: Watch, result: Run) -> None:
     advise_on_setup(session)
     if result.outcome in OUT_OF_MEMORY and (found or watch.state.trainer_imported):
         record.next_command = session.suggest("probe")
+    if record.rank and result.outcome != "ok" and session.store.folder:
+        record.next_command = shlex.join(["jaxmem", "explain", str(session.store.folder.parent)])

@@ -5,6 +5,7 @@ import datetime
 import os
 import re
 import shlex
+import time
 from collections.abc import Iterator
 from typing import Literal, Protocol
 
@@ -44,9 +45,9 @@ class Session:
     def __init__(self, kind: Kind, options: Options, listener: Listener) -> None:
         require_linux()
         self.options, self.listener, self.host = options, listener, Host()
-        names: list[str | None] = [*options.device.split(",")] if options.device else [None]
-        if len(names) > 1 and kind != "estimate":
-            raise BadInput("Only `jaxmem estimate` compares several cards. Name one.")
+        names: list[str | None] = [*options.cards] or [None]
+        if len(names) > 1 and kind == "run":
+            raise BadInput("A job runs on one kind of device. Name one.")
         self.devices = [choose_device(options, name, kind) for name in names]
         self.device = self.devices[0]
         self.timelines: dict[str, Timeline] = {}
@@ -60,6 +61,7 @@ class Session:
             created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
             command=options.command,
             machine=self.host.summary(),
+            rank=self.host.rank,
             versions=versions.installed(),
             environ={k: v for k, v in environ.items() if k.startswith(ENVIRON_PREFIXES[:3])},
             notes=list(dict.fromkeys(note for device in self.devices for note in device.notes)),
@@ -71,7 +73,8 @@ class Session:
         """Whatever ends the block, what was measured is on disk afterwards."""
         record = self.record
         if self.options.keeps_record:
-            self.store.claim(self.options.out, self.options.target.slug, record.kind != "run")
+            slug = self.options.target.slug
+            self.store.claim(self.options.out, slug, record.kind != "run", record.rank)
         self.save()
         try:
             yield record
@@ -90,9 +93,11 @@ class Session:
             self._note_discarded()
             self.save()
 
-    def save(self) -> None:
-        self.record.budget = self.devices[0].budget  # the job's allocator may have corrected it
-        self.store.save(self.record)
+    def save(self, through: Recorder | None = None) -> None:
+        # The job's allocator may have corrected it.
+        self.record.budget = self.record.cards.get(self.record.chosen or "", self.devices[0].budget)
+        self._note_rank()
+        self.store.save(self.record, through)
 
     def conclude(self, judgement: Judgement, verdict: Verdict, reason: str | None = None) -> None:
         """`verdict` is one of the judgement's two."""
@@ -113,8 +118,22 @@ class Session:
         ordered = parts if options.target.argv else parts[::-1]
         return " ".join(filter(None, ["jaxmem", command, *ordered]))
 
+    def again_with(self, *flags: str) -> str:
+        """This command as it was typed, with more flags, and with a record of its own."""
+        words, kept = iter(self.options.command), list[str]()
+        if not self.options.command:
+            return self.suggest(self.record.kind, *flags)
+        for word in words:
+            if word == "--":
+                return shlex.join([*kept, *flags, word, *words])
+            replaced = word.partition("=")[0] in ("--out", *(["--chunk"] * ("--chunk" in flags)))
+            if replaced and "=" not in word:
+                next(words, None)
+            kept += [] if replaced else [word]
+        return shlex.join([*kept, *flags])
+
     def begin_run(self, purpose: Literal["plan", "trial", "train"]) -> tuple[Run, Recorder]:
-        run = Run(f"{len(self.record.runs) + 1:02}-{purpose}", purpose)
+        run = Run(f"{len(self.record.runs) + 1:02}-{purpose}", purpose, started=time.time())
         recorder = self.store.recorder(run.name)
         self.record.runs.append(run)
         self.timelines[run.name] = recorder.timeline
@@ -137,6 +156,19 @@ class Session:
         if text not in self.record.notes:
             self.listener.warn(text)
         self.note(text)
+
+    def _note_rank(self) -> None:
+        """The job's own word counts where its launcher is not known."""
+        record = self.record
+        if not (rank := next((run.rank for run in record.runs if run.rank), None)):
+            return
+        if record.kind != "run":
+            self.note(
+                f"Planned as {rank}, with no cluster. The other ranks are taken to need the same,"
+                " and the budget of host RAM is for each."
+            )
+        elif rank.count > 1:
+            record.rank = record.rank or rank
 
     def _note_discarded(self) -> None:
         if not self._discarded:

@@ -1,12 +1,15 @@
 """The memory that a job may use, and where each figure came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Limit:
     bytes: int
     origin: str
+
+    def shared_by(self, ranks: int) -> "Limit":
+        return Limit(self.bytes // ranks, f"1/{ranks} of {self.origin}, for each rank on the node")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class GpuTerms:
     rules: PoolRules | None = None
     autotunes: bool = False
     compiled_on_it: bool = True
+    nccl: int = 0  # outside the pool, once an array lies on several cards
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,12 @@ class Budget:
     def __post_init__(self) -> None:
         if not 0 <= self.margin < 1:
             raise ValueError(f"a margin of {self.margin} is not a share")
+
+    def shared_by(self, ranks: int) -> "Budget":
+        """Once the job has shown how many ranks its node has. What was stated or shared stands."""
+        if ranks == 1 or self.host != self.machine:
+            return self
+        return replace(self, host=self.host.shared_by(ranks), stated=True)
 
     def less_margin(self, size: int) -> int:
         return int(size * (1 - self.margin))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from .gap import Gap
 from .program import Buffer, Program
+from .spread import Spread
 
 Basis = Literal["measured", "planned", "extrapolated"]
 
@@ -56,7 +57,9 @@ class Estimate:
     # The smallest limit under which the pool has a hole for each request; and without autotuning.
     pool_needed: int = 0
     pool_needed_untuned: int = 0
+    pool_needed_whole: int = 0  # were a pool that grows preallocated; else 0
     course: list[list[int]] = field(default_factory=list)  # [calls so far, host, pool]
+    spread: Spread | None = None  # for a job on several devices
 
     def add_gaps(self, gaps: list[Gap]) -> None:
         self.gaps = list(dict.fromkeys([*self.gaps, *gaps]))

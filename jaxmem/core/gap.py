@@ -15,6 +15,7 @@ GapCode = Literal[
     "may-grow",
     "rematerialised",
     "side-by-side",
+    "cluster",
     "no-programs",
     "no-work",
     "job-failed",

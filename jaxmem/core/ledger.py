@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from .estimate import Peak
 from .gap import Gap
+from .spread import Spread
 
 
 @dataclass
@@ -28,7 +29,10 @@ class Ledger:
     host_if_queued: Peak = field(default_factory=_nothing)  # if the device is slower than Python
     pool: Peak = field(default_factory=_nothing)
     autotuning: Peak = field(default_factory=_nothing)
-    steps: list[PoolStep] = field(default_factory=list)
+    steps: list[PoolStep] = field(default_factory=list)  # of the first card
+    # Those of each further card; none where they are the same as on the card before.
+    more_steps: list[list[PoolStep] | None] = field(default_factory=list)
+    spread: Spread = field(default_factory=Spread)
     course: list[list[int]] = field(default_factory=list)  # [calls so far, host, pool]
     count: int = 0  # of all calls
     calls: dict[str, int] = field(default_factory=dict)  # of the job's own programs

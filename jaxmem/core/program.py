@@ -16,6 +16,13 @@ CONSTANTS = "constants"
 ARGUMENTS = "other arguments"
 RESULTS = "per-step results"
 OTHER_CODE = "other code"
+# For a program with no env.
+MODEL = "model and optimiser"
+GRADIENTS = "gradients and their residuals"
+STACKED = "stacked by a scan"
+INTERMEDIATES = "intermediate values"
+OUTPUTS = "results"
+# For any job.
 NUMPY = "NumPy arrays"
 HELD = "arrays that the job holds"
 PACKING = "packing"
@@ -43,8 +50,13 @@ class Buffer:
     count: int = 1
     # Filled a row at a time by a loop: 1 for a program's outermost loop, 2 for the next, ...
     stacked_at: int = 0
-    # Any of "contacts", "simulator-gradient", "result" and "weak".
+    # What it is: "argument", a "copy" of one, "result", "contacts", "weak", "bytes" as floats,
+    # or "unnamed" by any variable.
+    # What made it: "vmapped", "gradient", "backward", "simulator-gradient", "checkpointed",
+    # "chunked", or "wrapped" by Brax or Playground.
     traits: list[str] = field(default_factory=list)
+    steps: int = 0  # of the loop that stacks it
+    stack: list[str] = field(default_factory=list)  # "file.py:line in function", outermost first
 
     @property
     def type(self) -> str:
@@ -52,6 +64,8 @@ class Buffer:
 
     @property
     def spelled(self) -> str:
+        if not self.dtype:  # they are of many shapes
+            return f"{self.count:,} arrays" if self.count > 1 else ""
         return f"{self.count:,} x {self.type}" if self.count > 1 else self.type
 
 
@@ -62,6 +76,9 @@ class Attribution:
     groups: dict[str, int]
     buffers: list[Buffer] = field(default_factory=list)
     note: str | None = None
+    # Arguments that a result could overwrite, labelled as the function names them.
+    undonated: list[Buffer] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)  # the full path for each in `buffers`
 
 
 @dataclass
@@ -91,6 +108,9 @@ class Program:
     # For a GPU: the buffers that the autotuner takes at once, for each of the largest operations.
     autotuning: list[list[int]] = field(default_factory=list)
     rematerialised: bool = False
+    may_pack: int = 0  # on a CPU, the matrix that a library may copy for a product, outside the plan
+    gathers: list[Buffer] = field(default_factory=list)  # what it fetches from other devices
+    eager: bool = False  # it is one of JAX's own operations
 
     @property
     def added(self) -> int:

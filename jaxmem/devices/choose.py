@@ -35,16 +35,19 @@ def choose_device(options: Options, name: str | None, command: str) -> Device:
 
 
 def _host_budget(options: Options) -> Budget:
-    limit = machine = Host().available()
+    host = Host()
+    machine = host.available()
+    limit = share = host.share() if host.rank else machine
     if options.host_memory:
-        limit = Limit(parse_size(options.host_memory, machine.bytes), "set by --host-memory")
+        limit = Limit(parse_size(options.host_memory, share.bytes), "set by --host-memory")
     if options.devices is not None and not 1 <= options.devices <= 256:
         raise BadInput(f"--devices takes a number from 1 to 256, not {options.devices}.")
+    is_shared = bool(host.rank and host.rank.on_node > 1)
     return Budget(
         limit,
         machine,
         options.margin,
         devices=options.devices or 1,
-        stated=bool(options.host_memory) or machine.origin == SLURM_GRANT,
+        stated=bool(options.host_memory) or machine.origin == SLURM_GRANT or is_shared,
         assume_steady=options.assume_steady,
     )

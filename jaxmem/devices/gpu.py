@@ -12,6 +12,7 @@ from .base import Device
 # Allowances, whose sources are in `docs/machines.md`.
 CUDA_ON_HOST = int(1.5 * GIB)
 CUDA_CONTEXT = int(0.75 * GIB)
+NCCL = int(1.5 * GIB)
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Gpu(Device):
     def terms(self) -> GpuTerms:
         card, autotunes = self.own, allocator.autotunes(self.settings)
         return GpuTerms(
-            card.card, self.cuda_on_host, CUDA_CONTEXT, card.rules, autotunes, self.is_here
+            card.card, self.cuda_on_host, CUDA_CONTEXT, card.rules, autotunes, self.is_here, NCCL
         )
 
     def choose_pool(self, device_memory: str | None, leaves_room: bool) -> None:
@@ -50,6 +51,7 @@ class Gpu(Device):
             fraction = math.ceil(self.stated.bytes / card.total * 1e4) / 1e4
         elif leaves_room:
             room = (card.total if card.free is None else card.free) - 2 * CUDA_CONTEXT
+            room -= NCCL if self.budget.devices > 1 else 0
             most = math.floor(room / card.total * 100) / 100
             fraction = max(0.01, min(round(usual.bytes / card.total, 4), most))
         if fraction is not None:

@@ -25,6 +25,9 @@ class LocalGpu(Gpu):
         if options.devices:
             gpus = gpus[: options.devices]
             needed["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus)
+        elif (rank := Host().rank) and rank.on_node > 1 and rank.local is not None:
+            # The others are other ranks'. If the job takes more than JAX's usual one, it says so.
+            gpus = gpus[rank.local : rank.local + 1] or gpus
         least = min(gpus, key=lambda gpu: gpu.free or 0)
         card = _card(least, host, options.device_memory)
         budget = replace(host, device=card, devices=len(gpus))

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -16,6 +16,7 @@ from ..core.ledger import Ledger
 from ..core.program import NUMPY, Buffer, Program
 from ..core.sizes import KIB, MIB
 from .course import Course
+from .layouts import Layouts
 from .queue import Queue
 from .steps import Steps
 
@@ -35,11 +36,14 @@ class Block:
     dtype: object = ""
     site: str | None = None
     on_card: bool = False
+    among: int = 1  # the count of its devices, other ranks' included
     is_hollow: bool = False  # it takes no real memory
     from_host: bool = False
     read_by: int = 0  # the last queued call that takes it
     number: int = 0
     book: "Book | None" = None
+    maker: str = ""  # the program that made it
+    holds_bytes: bool = False  # its values came from, or would fit in, uint8
 
     def release(self) -> None:
         book, self.book = self.book, None
@@ -70,7 +74,13 @@ class Book:
         self.pools: Counter[int] = Counter()
         self.calls = 0
         self._process, self._clock = process, clock
-        self._steps, self._course, self._numbers = Steps(), Course(), itertools.count(1)
+        self._course, self._numbers, self._layouts = (
+            Course(),
+            itertools.count(1),
+            Layouts(self._name),
+        )
+        self._steps: dict[int, Steps] = defaultdict(Steps)  # by card
+        self._highest: Counter[int] = Counter()
         self._listed: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
         self._most = (0, 0)  # `host` and `hollow` at their highest since the last look
         self._named: dict[str, int] = {}  # each account's bytes when its arrays were last named
@@ -87,6 +97,7 @@ class Book:
             self._count(block, 1)
             if block.size >= LISTED:
                 self._listed[block.number] = block
+                self._layouts.on_new(block, self._listed.values())
             self._most = max(self._most, (self.host, self.hollow))
         return block
 
@@ -102,6 +113,7 @@ class Book:
                 self.queue.keep(block.size * len(block.devices), block.read_by)
 
     def _count(self, block: Block, sign: int) -> None:
+        self._layouts.count(block, sign)
         whole = sign * block.size * len(block.devices)
         self.real += 0 if block.is_hollow else whole
         if block.on_card:
@@ -130,7 +142,9 @@ class Book:
         with self.lock:
             self.calls += 1
             now, phase = self.look()[0], f"running {program.name}"
+            self._layouts.on_call(self._listed.values())
             if on_card:
+                self._note_highest(devices, program.plan.added)
                 held = max(self.pools[device] for device in devices)
                 added = {terms.ADDED: program.plan.added, terms.COPIED_ARGUMENTS: copied}
                 self._offer("pool", {terms.RESIDENT: held - copied, **added}, phase)
@@ -144,33 +158,52 @@ class Book:
             }
             self._offer_host(found, phase)
 
-    def tune(self, program: Program) -> None:
+    def tune(self, program: Program, card: int = 0) -> None:
         """The autotuner tries out kernels while it compiles `program`."""
         with self.lock:
             taken = max(map(sum, program.autotuning))
             found = {terms.RESIDENT: self.pool, terms.AUTOTUNING: taken}
             self._offer("autotuning", found, f"autotuning {program.name}")
-            self._steps.add(self._on_first_card(), self.pools[0], tuning=program.autotuning)
+            self._steps[card].add(self._on_card(card), self.pools[card], tuning=program.autotuning)
 
-    def step(self, calls: int, added: int, scratch: int = 0) -> None:
-        """Arrays have been made on a card, by the `calls`th call of a program, or by a transfer."""
+    def step(self, calls: int, added: int, scratch: int = 0, cards: Sequence[int] = (0,)) -> None:
+        """Arrays have been made on `cards`, by the `calls`th call of a program, or by a transfer."""
         with self.lock:
             self._offer("pool", {terms.RESIDENT: self.pool}, "copying to the device")
-            if self._steps.is_due(calls, added, self.pools[0] + scratch):
-                self._steps.add(self._on_first_card(), self.pools[0], scratch)
+            self._note_highest(cards, 0)
+            for card in cards:
+                if self._steps[card].is_due(calls, added, self.pools[card] + scratch):
+                    self._steps[card].add(self._on_card(card), self.pools[card], scratch)
 
     def so_far(self) -> Ledger:
         with self.lock:
             self.look()
             course = [list(point) for point in self._course.points]
             self.ledger.count, calls = self.calls, dict(self.ledger.calls)
-            copy = replace(self.ledger, steps=list(self._steps.steps), course=course, calls=calls)
+            cards = range(max(self.pools, default=0) + 1)
+            steps = [list(self._steps[card].steps) for card in cards]
+            copy = replace(self.ledger, steps=steps[0], course=course, calls=calls)
+            copy.more_steps = [
+                None if it == before else it for before, it in itertools.pairwise(steps)
+            ]
+            copy.spread = self._layouts.so_far([self._highest[card] for card in cards])
             self.ledger.lately = 0
             return copy
 
-    def _on_first_card(self) -> dict[int, int]:
+    def _note_highest(self, cards: Sequence[int], added: int) -> None:
+        for card in cards:
+            self._highest[card] = max(self._highest[card], self.pools[card] + added)
+
+    def _on_card(self, card: int) -> dict[int, int]:
         blocks = list(self._listed.values())
-        return {b.number: b.size for b in blocks if b.on_card and 0 in b.devices}
+        return {b.number: b.size for b in blocks if b.on_card and card in b.devices}
+
+    def _name(self, blocks: list[Block]) -> list[Buffer]:
+        before, self._looking = self._looking, True
+        try:
+            return self._process.name(blocks, with_numpy=False)
+        finally:
+            self._looking = before
 
     def _offer_host(self, found: dict[str, int], phase: str) -> None:
         total = sum(found.values())
@@ -191,11 +224,22 @@ class Book:
         self._looking = True  # naming may collect garbage, and so release arrays
         try:
             peak = Peak(found, phase, source=self._process.site(), residents=before.residents)
+            is_as_high = total <= self._named.get(account, 0) * 1.005
+            if is_as_high and phase == _BETWEEN and before.phase.startswith("running"):
+                # The call has just returned. It says better who holds this than its results do.
+                grown = before.terms[terms.BASE] + total - before.bytes
+                setattr(
+                    self.ledger, account, replace(before, terms={**before.terms, terms.BASE: grown})
+                )
+                return
             setattr(self.ledger, account, peak)
             # Naming is slow, and a job that grows has a new peak at each call.
             if total > self._named.get(account, 0) * (1.05 if phase == before.phase else 1.005):
                 on_card, self._named[account] = account in ("pool", "autotuning"), total
                 blocks = [b for b in list(self._listed.values()) if b.on_card == on_card]
+                if on_card:
+                    fullest = max(self.pools, key=self.pools.__getitem__, default=0)
+                    blocks = [block for block in blocks if fullest in block.devices]
                 peak.residents = self._process.name(blocks, with_numpy=not on_card)
             self._set_numpy_apart(peak)
         finally:

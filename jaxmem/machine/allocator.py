@@ -18,11 +18,11 @@ DEFAULT_FRACTION = 0.75
 Environ = Mapping[str, str]
 Version = tuple[int, ...]
 
-_SINCE = {
-    "default": (0,),
-    "bfc": (0,),
-    "platform": (0,),
-    "cuda_async": (0,),
+_SINCE: dict[str, tuple[int, ...]] = {
+    "default": (),
+    "bfc": (),
+    "platform": (),
+    "cuda_async": (),
     "vmm": (0, 10),
     "address": (0, 11),
 }

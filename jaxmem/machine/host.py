@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..core.errors import CannotTell
 from ..core.sizes import GIB, KIB, MIB, format_size
 from . import cgroups
 from .cgroups import read, read_table
+from .launchers import rank_in
 
 SLURM_GRANT = "Slurm's memory grant"
 
@@ -20,6 +22,7 @@ class Host:
 
     def __init__(self, root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> None:
         self.root, self.environ = root, environ
+        self.rank = rank_in(environ)
         self.levels = cgroups.levels(root)
         self._limited = [level for level in self.levels if level.limit() is not None]
 
@@ -40,6 +43,18 @@ class Host:
 
     def available(self) -> Limit:
         return min(self.limits(), key=lambda limit: limit.bytes)
+
+    def share(self) -> Limit:
+        """What is available, split evenly among the ranks of this node."""
+        ranks = self.rank.on_node if self.rank else 1
+        if ranks == 1:
+            return self.available()
+        # Slurm may give each rank a cgroup of its own.
+        shares = [
+            limit if re.search(r"/task_\d+$", limit.origin) else limit.shared_by(ranks)
+            for limit in self.limits()
+        ]
+        return min(shares, key=lambda limit: limit.bytes)
 
     def room(self) -> int:
         """What is left before the kernel would kill. It drops even active page cache first."""

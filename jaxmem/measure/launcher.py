@@ -86,6 +86,7 @@ class Launcher:
         if state.settings is not None:
             self._device.adopt_settings(state.settings, versions.number(state.versions, "jax"))
         self._device.adopt_pool(state.pool.limit)
+        self._device.budget = self._device.budget.shared_by(state.ranks_on_node)
 
     def finish(self, watch: Watch) -> None:
         watch.close()
@@ -102,7 +103,7 @@ class Launcher:
             raise BadInput(watch.state.bad_input)
         if gap := watch.state.unplannable:
             raise NoEvidence(
-                "The job calls jax.distributed.initialize, and was stopped there.", gap
+                "The job uses jax.distributed, and could not be planned alone.", gap
             )
         run, state = watch.run, watch.state
         # A dry run that only described its job has not reached the env.

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import json
-import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from ..core.errors import BadInput
 from ..core.gap import unplanned
+from ..core.rank import Rank
 from .model import FORMAT, Record, parse
 from .privacy import Scrubber
 from .recorder import Recorder, write_whole
@@ -29,9 +30,19 @@ class Store:
         self.written: list[str] = []
         self._warned = False
 
-    def claim(self, out: Path | None, slug: str, must_write: bool) -> None:
+    def claim(
+        self, out: Path | None, slug: str, must_write: bool, rank: Rank | None = None
+    ) -> None:
+        """The ranks of one job share `out`, or a folder that has the launcher's name for the job."""
+        own = f"rank{rank.index}" if rank else ""
         try:
-            self.folder = _claim(out) if out else _claim_next(slug + _rank())
+            if out:
+                self.folder = _claim(out / own)
+            elif rank and rank.job:
+                job = re.sub(r"[^\w.]+", "-", rank.job)[-40:]
+                self.folder = _claim_next(Path("reports", f"{slug}-job{job}", own))
+            else:
+                self.folder = _claim_next(Path("reports", f"{slug}-{own}".rstrip("-")))
         except OSError as error:
             if must_write:
                 where = out or "reports"
@@ -78,23 +89,7 @@ class Store:
             self.folder = None
 
 
-def _rank() -> str:
-    """Processes that one launcher started each get their own record."""
-    launchers = (
-        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-        ("PMI_RANK", "PMI_SIZE"),
-        ("JAX_PROCESS_ID", "JAX_NUM_PROCESSES"),
-        ("SLURM_PROCID", "SLURM_NTASKS"),
-    )
-    for rank, count in launchers:
-        if os.environ.get(rank, "").isdecimal() and os.environ.get(count, "1") != "1":
-            return f"-rank{os.environ[rank]}"
-    return ""
-
-
-def _claim(out: Path) -> Path:
-    folder = out / _rank().lstrip("-")
+def _claim(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     ours = (RECORD, "runs", "safe.yaml", "report.html", "report.md", "policy.pkl")
     try:
@@ -106,10 +101,10 @@ def _claim(out: Path) -> Path:
     return folder
 
 
-def _claim_next(slug: str) -> Path:
-    Path("reports").mkdir(exist_ok=True)
+def _claim_next(stem: Path) -> Path:
+    stem.parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
-        folder = Path("reports", f"{slug}-{number}")
+        folder = Path(f"{stem}-{number}")
         try:
             folder.mkdir()
         except FileExistsError:

@@ -2,16 +2,20 @@
 
 from typing import Literal
 
+from ..diagnose.job_folder import Ranks
 from ..record.store import Opened
-from . import compare, full
+from . import compare, full, ranks
 
 Format = Literal["html", "md"]
 
 
-def document(first: Opened, second: Opened | None, form: Format) -> str:
+def document(first: Opened | Ranks, second: Opened | None, form: Format) -> str:
     from . import html, markdown
 
-    if second:
+    if isinstance(first, Ranks):
+        job = next(iter(first.records.values())).record.job
+        title, sections = f"jaxmem, {first.count} ranks: {job}", ranks.sections(first)
+    elif second:
         title, sections = "jaxmem comparison", compare.sections(first.record, second.record)
     else:
         title, sections = f"jaxmem {first.record.kind}: {first.record.job}", full.sections(first)

@@ -9,8 +9,9 @@ from ..record.store import Opened
 from ..record.timeline import Timeline, thinned
 from . import summary
 from .blocks import Block, Chart, Code, Mark, Paragraph, Section, Table
-from .causes import causes
+from .causes import with_proofs
 from .pasting import command_to_paste
+from .source_view import source_view
 
 _DRAWN_SAMPLES = 500
 _DRAWN_SPANS = 150
@@ -18,16 +19,17 @@ _DRAWN_SPANS = 150
 
 def sections(opened: Opened) -> list[Section]:
     record = opened.record
-    found = causes(record.findings)
-    top = [summary.headline(record), *summary.conclusion(record), *_settings(record), *found[:1]]
-    sizes = [*_sizes_chart(record), *summary.evidence(record)]
+    first, others = (with_proofs(record, it) for it in (record.findings[:1], record.findings[1:]))
+    top = [summary.headline(record), *summary.conclusion(record), *_settings(record), *first]
+    sizes = [*([] if record.answers else _sizes_chart(record)), *summary.evidence(record)]
     all_sections = [
         Section("", [*top, summary.job_line(record)]),
-        Section(f"Memory against {record.varied or 'size'}", sizes),
+        Section("Cards" if record.answers else f"Memory against {record.varied or 'size'}", sizes),
+        Section("Source", source_view(record)),
         Section("Where the peak goes", _peak(record.point, record) if record.point else []),
         Section("Memory over the job's course", _course(record)),
         Section("Memory over time", _over_time(opened)),
-        Section("Other findings", found[1:]),
+        Section("Other findings", others),
         Section("Notes", summary.remarks(record)),
         Section("To reproduce", _reproduce(record)),
     ]
@@ -104,7 +106,7 @@ def _peak(point: Estimate, record: Record) -> list[Block]:
     )
     blocks: list[Block] = [terms_table(peak, name) for name, peak in accounts if peak]
     blocks += filter(None, [summary.residents_table(record, 15), summary.groups_table(record)])
-    program = point.largest
+    program = summary.program_to_show(record)
     if program and program.attribution:
         buffers = sorted([*program.attribution.buffers, *program.constants], key=lambda b: -b.bytes)
         rows = [

@@ -31,7 +31,7 @@ _SIZES = ("num_envs", "batch_size", "num_minibatches", "unroll_length", "num_eva
 
 def device_name(record: Record) -> str:
     budget = record.budget
-    name = " and ".join(record.cards) or (budget.device.card if budget.device else "CPU")
+    name = " or ".join(record.cards) or (budget.device.card if budget.device else "CPU")
     return f"{budget.devices} x {name}" if budget.devices > 1 else name
 
 

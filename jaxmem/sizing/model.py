@@ -14,8 +14,8 @@ from ..core.program import (
     HOST_CALLBACKS,
     Program,
 )
-from ..core.sizes import MIB
-from .pool import least_limit, pool_peak
+from ..core.sizes import MIB, format_size
+from .pool import card_peaks, least_limit, pool_peak
 
 # Thread stacks, malloc's per-thread arenas and the code pages that only a run touches.
 RUNTIME = 24 * MIB
@@ -40,14 +40,22 @@ def estimate_process(
     estimate.embeds_constants = not any(program.passed_constants for program in programs)
     estimate.process_start, estimate.idle_heap = ledger.start, ledger.idle_heap
     estimate.running_peak = ledger.running_peak + sum(always.values())
+    if ledger.spread.among > 1:
+        estimate.spread = replace(ledger.spread, peaks=[])
     if gpu:
         estimate.card = gpu.card
         estimate.pool = _tidy(pool_peak(ledger, gpu.rules, gpu.autotunes))
         estimate.pool_needed = _pool_needed(ledger, gpu.rules, gpu.autotunes)
         estimate.pool_needed_untuned = _pool_needed(ledger, gpu.rules, autotunes=False)
+        if gpu.rules and gpu.rules.grows:
+            whole = PoolRules(gpu.rules.limit)
+            estimate.pool_needed_whole = _pool_needed(ledger, whole, gpu.autotunes)
         if programs and not gpu.compiled_on_it:
             estimate.add_gaps(list(_rematerialised(programs, estimate.pool_needed)))
-        estimate.outside_pool = _tidy(_outside_pool(programs, gpu))
+        estimate.outside_pool = _tidy(_outside_pool(programs, gpu, ledger.spread.among))
+        if ledger.more_steps:
+            peaks = card_peaks(ledger, gpu.rules, gpu.autotunes)
+            estimate.spread = replace(ledger.spread, peaks=peaks)
         estimate.host.basis = "extrapolated"
     return estimate
 
@@ -84,6 +92,13 @@ def _gaps(programs: list[Program], on_gpu: bool) -> Iterator[Gap]:
         yield unplanned("callback", "host", HOST_CALLBACKS, sites[HOST_CALLBACKS])
     if FAILED_AUTOTUNING in sites:
         yield unplanned("not-planned", "device", FAILED_AUTOTUNING, sites[FAILED_AUTOTUNING])
+    packing = max(programs, key=lambda program: program.may_pack, default=None)
+    if packing and packing.may_pack > RUNTIME:
+        what = (
+            f"a copy of a matrix of {format_size(packing.may_pack)}, which a CPU's product may make"
+        )
+        gap = unplanned("foreign-call", "host", what, packing.site)
+        yield replace(gap, at_most=packing.may_pack * packing.devices)
     if FOREIGN_CALLS in sites:
         account: Account = "outside-pool" if on_gpu else "host"
         yield unplanned("foreign-call", account, FOREIGN_CALLS, sites[FOREIGN_CALLS])
@@ -94,11 +109,12 @@ def _tidy(peak: Peak) -> Peak:
     return peak
 
 
-def _outside_pool(programs: list[Program], gpu: GpuTerms) -> Peak:
+def _outside_pool(programs: list[Program], gpu: GpuTerms, among: int) -> Peak:
     """Each executable keeps its own copy of its embedded constants, outside the pool."""
     embedded = sum(max(0, p.constant_bytes - p.passed_constants) for p in programs)
     terms = {
         "CUDA context and libraries (allowance)": gpu.context,
+        "NCCL's buffers (allowance)": gpu.nccl if among > 1 else 0,
         "embedded constants": embedded,
     }
     return Peak(terms, "training", "extrapolated")

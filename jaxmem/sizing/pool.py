@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..core.budget import PoolRules
 from ..core.estimate import SLACK, Peak
-from ..core.ledger import Ledger
+from ..core.ledger import Ledger, PoolStep
 from ..core.sizes import MIB
 from ..machine import bfc
 
@@ -19,18 +19,39 @@ def pool_peak(ledger: Ledger, rules: PoolRules | None, autotunes: bool) -> Peak:
     if autotunes and ledger.autotuning.bytes > peak.bytes:
         peak = replace(ledger.autotuning, terms=dict(ledger.autotuning.terms), basis="extrapolated")
     if rules:
-        steps = list(_steps(ledger, autotunes))
-        replayed = _replay(rules, steps) or _replay(replace(rules, limit=2**62), steps)
-        peak.terms[SLACK] = max(0, (replayed or 0) - peak.bytes) // MIB * MIB
+        peak.terms[SLACK] = _slack(peak.bytes, max(_replayed(ledger, rules, autotunes)))
     return peak
+
+
+def card_peaks(ledger: Ledger, rules: PoolRules | None, autotunes: bool) -> list[int]:
+    """As `pool_peak`, for each card."""
+    peaks = ledger.spread.peaks
+    replayed = _replayed(ledger, rules, autotunes) if rules else peaks
+    return [peak + _slack(peak, most) for peak, most in zip(peaks, replayed, strict=False)]
+
+
+def _slack(counted: int, replayed: int) -> int:
+    return max(0, replayed - counted) // MIB * MIB
+
+
+def _replayed(ledger: Ledger, rules: PoolRules, autotunes: bool) -> list[int]:
+    found: list[int] = []
+    for own in (ledger.steps, *ledger.more_steps):
+        if own is None:
+            found.append(found[-1])
+            continue
+        steps = list(_steps(own, autotunes))
+        found.append(_replay(rules, steps) or _replay(replace(rules, limit=2**62), steps) or 0)
+    return found
 
 
 def least_limit(ledger: Ledger, rules: PoolRules, autotunes: bool) -> int:
     """The smallest pool that serves every request. Holes can make it far more than the peak."""
-    steps = list(_steps(ledger, autotunes))
+    distinct = [ledger.steps, *filter(None, ledger.more_steps)]
+    cards = [list(_steps(own, autotunes)) for own in distinct]
 
     def serves(limit: int) -> bool:
-        return _replay(replace(rules, limit=limit), steps) is not None
+        return all(_replay(replace(rules, limit=limit), steps) is not None for steps in cards)
 
     # A larger pool can fail where a smaller does not, so the search starts from the real one.
     low, high = 0, rules.limit
@@ -42,10 +63,10 @@ def least_limit(ledger: Ledger, rules: PoolRules, autotunes: bool) -> int:
     return high
 
 
-def _steps(ledger: Ledger, autotunes: bool) -> Iterator[Step]:
+def _steps(steps: list[PoolStep], autotunes: bool) -> Iterator[Step]:
     # The smallest arrays are left out, but for one that takes the first region as they would.
     yield [("small", 1)], []
-    for step in ledger.steps:
+    for step in steps:
         yield [], list(step.freed)
         yield [(number, size) for number, size in step.made], []
         yield from map(_briefly, step.tuning if autotunes else ())

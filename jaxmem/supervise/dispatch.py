@@ -52,7 +52,10 @@ class Dispatcher:
             case said.BackendStarted(platform):
                 run.platform = platform
             case said.ClusterJoined(rank, visible_devices, ordinals):
-                run.rank = run.rank or rank
+                state.rank = state.rank or rank
+                if self._launch.is_sizing or len(state.with_jax) == 1:
+                    run.rank = state.rank
+                monitor.share_host(1 if self._launch.is_sizing else state.ranks_on_node)
                 if ordinals:  # the node's other cards are other ranks'
                     monitor.use_cards(visible_devices, ordinals)
             case said.CannotPlan(gap):

@@ -99,6 +99,10 @@ class Monitor:
             self._gpus = [gpu for ordinal, gpu in enumerate(visible) if ordinal in ordinals]
         self._read_card()
 
+    def share_host(self, ranks: int) -> None:
+        if (budget := self._launch.budget.shared_by(ranks)) is not self._launch.budget:
+            self.watchdog = replace(self.watchdog, limit=budget.host.bytes)
+
     def guard_card(self) -> None:
         self.watchdog = replace(self.watchdog, guards_card=True)
 

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.gap import Gap
 from ..core.ledger import Ledger
 from ..core.program import Program
+from ..core.rank import Rank
 from ..protocol import Description, Failure, PoolReading, Proceed, Progress, TrainerReturned
 from .gatekeeper import Demand
 from .server import Peer
@@ -44,6 +45,7 @@ class JobState:
     program_at: float = 0.0  # when one last ran a program, by the monotonic clock
     refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None
+    rank: Rank | None = None
     unplannable: Gap | None = None
     refusal: Demand | None = None
     was_held_up: bool = False  # the gate made a program wait for others, and then let it run
@@ -57,6 +59,11 @@ class JobState:
     untouched: dict[int, int] = field(default_factory=dict)  # by process
     # As `Run.host_promised`, but read while earlier programs ran, and so perhaps too high.
     promised_early: int = 0
+
+    @property
+    def ranks_on_node(self) -> int:
+        """1 for a command that starts its ranks itself, since its budget is for them all."""
+        return self.rank.on_node if self.rank and len(self.with_jax) == 1 else 1
 
     def beside(self, pid: int) -> int:
         """What the other processes add to the peak of one."""

@@ -1,11 +1,13 @@
 """Read the plan and its attribution from a compiled program."""
 
+import contextlib
 from typing import Any
 
 from ..core.plan import Plan
 from ..core.program import UNATTRIBUTED, Attribution, Buffer, Program
 from .hlo import tuning
 from .hlo.attribute import attribute
+from .hlo.gathers import gathers
 from .hlo.module import Module
 
 
@@ -29,6 +31,12 @@ def note_gpu_passes(executable: Any, program: Program) -> None:
         program.rematerialised = tuning.is_rematerialised(module)
     except Exception:  # a format that is not known: one operation may be the whole plan
         program.autotuning = [[program.plan.bytes, program.plan.bytes]]
+
+
+def note_gathers(executable: Any, program: Program) -> None:
+    with contextlib.suppress(Exception):  # only a finding depends on it
+        module = Module(executable.hlo_modules()[0].as_serialized_hlo_module_proto())
+        program.gathers = gathers(module)
 
 
 def attribute_executable(

@@ -19,6 +19,7 @@ from jax._src.lib import xla_client as xc
 from ...ledger.book import LISTED, Block
 from .. import frames
 from ..gate import numpy_copies
+from ..jaxprs import holds_bytes
 from .costs import LARGE_ARRAY
 from .state import DryRun, own
 
@@ -95,9 +96,14 @@ def _release(address: int) -> None:
 def block_for(run: DryRun, aval: Any, sharding: Any, site: str | None) -> Block:
     """Not yet counted."""
     size = math.prod(sharding.shard_shape(aval.shape)) * aval.dtype.itemsize
-    devices = tuple(device.id for device in sharding._addressable_device_assignment)
+    devices = tuple(it.local_hardware_id for it in sharding._addressable_device_assignment)
     on_card = bool(run.cards) and sharding.memory_kind != "pinned_host"
-    return Block(size, devices, aval.shape, aval.dtype, site, on_card)
+    return Block(size, devices, aval.shape, aval.dtype, site, on_card, len(sharding.device_set))
+
+
+def _lies_on(x: Any, device: Any, like: Any) -> bool:
+    is_one = type(x) is Array and x.sharding.device_set == {device}
+    return is_one and x.sharding.memory_kind == like.memory_kind
 
 
 def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,19 +155,28 @@ class Transfers:
         block = block_for(run, aval, sharding, None)
         block.from_host = not isinstance(xs[0], jax.Array)
         if block.size > LARGE_ARRAY or is_hollow(xs[0]):
+            block.holds_bytes = block.from_host and holds_bytes(xs[0])
             block.is_hollow = block.on_card or not block.from_host or numpy_copies(xs, True) > 0
+        # A shard that is on its device already is not copied.
+        stays = [_lies_on(x, to, sharding) for x, to in zip(xs, devices, strict=True)]
+        stays = [it and not all(stays) and not more.get("force_copy") for it in stays]
+        kept = [it for tag in itertools.compress(sources, stays) for it in tag.blocks]
+        if kept:
+            moved = (to for to, it in zip(devices, stays, strict=True) if not it)
+            block.devices = tuple(to.local_hardware_id for to in moved)
         if block.is_hollow:
-            xs = [hollow(sharding.shard_shape(aval.shape), aval.dtype, block)] * len(xs)
+            zeros = hollow(sharding.shard_shape(aval.shape), aval.dtype, block)
+            xs = [x if it and kept else zeros for x, it in zip(xs, stays, strict=True)]
             more.pop("force_copy", None)
         result = put(aval, sharding, xs, devices, *rest, **more)
         made_up = block.is_hollow or any(tag.made_up for tag in sources)
-        result._jaxmem = Tag((book.add(block),), made_up, max(tag.after for tag in sources))
+        result._jaxmem = Tag((book.add(block), *kept), made_up, max(tag.after for tag in sources))
         if block.size > LARGE_ARRAY // 64:
             collect()
             block.site, self._count = frames.here(), self._count + 1
             book.look()
             if block.on_card:
-                book.step(self._count, block.size)
+                book.step(self._count, block.size, cards=block.devices)
         return result
 
     def copy(self, xs: Any, devices: Any, shardings: Any, semantics: Any) -> list[Any]:

@@ -23,7 +23,13 @@ _SECONDS_TO_RUN, _SECONDS_TO_SKIP = 2.0, 3e-4
 _MOST_REAL = 256 * MIB
 _CARD_SPEED = 20  # times a slow CPU's, for the queue
 _KEEP_UNIFORM = ("broadcast_in_dim", "convert_element_type", "multiply", "add", "reshape", "stage")
+_KEEP_BYTES = ("convert_element_type", "true_divide", "multiply", "reshape", "transpose")
 _MOST_COUNTED = 64
+
+
+def _needs_other_ranks(executor: Any) -> bool:
+    shardings = (*executor.in_handler.in_shardings, *(executor.out_handler.out_shardings or ()))
+    return not all(sharding.is_fully_addressable for sharding in shardings)
 
 
 class Callee:
@@ -38,7 +44,8 @@ class Callee:
         self.label = f"{self.program.name} at {self.program.site}"
         is_compiled = bool(self.lowered and self.lowered.compiled)
         self.is_large = is_compiled or self.program.plan.bytes > 4 * LARGE_PROGRAM
-        self.devices = [device.id for device in executor.xla_executable.local_devices()]
+        self.devices = [it.local_hardware_id for it in executor.xla_executable.local_devices()]
+        self.needs_other_ranks = _needs_other_ranks(executor)
         handler = executor.out_handler
         made = zip(handler.out_avals, handler.out_shardings, handler.handlers, strict=True)
         self.outputs = [Output(run, *output) for output in made]
@@ -56,10 +63,12 @@ class Callee:
             send(planned)
         memory.take_peak()  # reading a plan takes memory that the job would not
         if self.program.autotuning:
-            run.book.tune(self.program)
+            run.book.tune(self.program, self.devices[0])
 
     def is_skipped(self, made_up: bool, real: int) -> bool:
-        if self.is_large or (made_up and self.lowered and self.lowered.cost.has_while):
+        if self.is_large or self.needs_other_ranks:
+            return True
+        if made_up and self.lowered and self.lowered.cost.has_while:
             return True
         if self.has_effects or self.lowered is None:
             return False
@@ -73,7 +82,11 @@ class Calls:
 
     def install(self) -> None:
         def call(executor: Any, *args: Any) -> Any:
-            return self._execute(executor, *args) if own.active else self._call(executor, args)
+            if not own.active:
+                return self._call(executor, args)
+            if _needs_other_ranks(executor):
+                raise RuntimeError("The other ranks are made up, and would never answer.")
+            return self._execute(executor, *args)
 
         pxla.ExecuteReplicated.__call__ = call
 
@@ -104,7 +117,8 @@ class Calls:
                 if type(array := bare(args[n])) is Array and array.is_deleted():
                     array._jaxmem = Tag()
         if run.cards:
-            book.step(callee.calls, callee.program.plan.added, callee.program.plan.scratch)
+            plan = callee.program.plan
+            book.step(callee.calls, plan.added, plan.scratch, callee.devices)
         written = executor.mut.out_mut if executor.mut else [None] * len(results)
         return [result for n, result in zip(written, results, strict=True) if n is None]
 
@@ -161,10 +175,15 @@ class Calls:
         exact = self._exact(callee, tags) if values else ()
         is_uniform = callee.eager and program.name in _KEEP_UNIFORM
         is_uniform = is_uniform and all(tag_of(x).is_uniform or x.size == 1 for x in placed)
+        # As in `images.astype(float32) / 255`.
+        is_rescaled = callee.eager and program.name in _KEEP_BYTES
+        holds_bytes = is_rescaled and all(b.holds_bytes for b in blocks if b.size >= LISTED)
+        holds_bytes = holds_bytes and any(b.holds_bytes for b in blocks)
         places = self._donate(callee, placed)
         results: list[Any] = [None] * len(callee.outputs)
         for n in callee.order:
             output, block = callee.outputs[n], callee.outputs[n].block(site)
+            block.maker, block.holds_bytes = program.name, holds_bytes
             block.number = places[output.size].pop() if places[output.size] else 0
             results[n] = output.exactly(values[n]) if n in values else output.made_up(block)
             if type(array := bare(results[n])) is Array:

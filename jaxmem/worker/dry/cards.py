@@ -75,7 +75,8 @@ def disguise(run: DryRun) -> None:
         if device in run.cards:
             return real_stats(device)
         collect()
-        used = {"bytes_in_use": run.book.pools[device.id], "bytes_limit": run.task.pool_limit}
+        in_use = run.book.pools[device.local_hardware_id]
+        used = {"bytes_in_use": in_use, "bytes_limit": run.task.pool_limit}
         return {**used, "peak_bytes_in_use": run.book.ledger.pool.bytes}
 
     def noting(devices: Any) -> Any:
@@ -86,6 +87,7 @@ def disguise(run: DryRun) -> None:
 
         return ask
 
+    run.book.pools.update({device.local_hardware_id: 0 for device in jax.local_devices()})
     xc.Device.platform, jax.default_backend = property(platform), lambda: "gpu"
     jax.devices, jax.local_devices = noting(jax.devices), noting(jax.local_devices)
     xc.Device.memory_stats = memory_stats

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from jax._src import compiler
 from jax._src.lib import xla_client as xc
 
@@ -61,7 +62,7 @@ class StandIn:
         return told if any(told) or len(self._devices) == 1 else self._given.of(self.real)
 
     def local_devices(self) -> list[Any]:
-        return self._devices
+        return [it for it in self._devices if it.process_index == it.client.process_index()]
 
     @property
     def real(self) -> Any:
@@ -145,7 +146,11 @@ class Compiling:
 
     def _for_card(self, module: Any, options: Any, devices: list[Any], lowered: Lowered) -> Any:
         task, given = self._run.task, list(options.env_option_overrides)
-        cards = xc.DeviceList(tuple(self._run.cards[device.id] for device in devices))
+        card_of = dict(zip(devices[0].client.devices(), self._run.cards, strict=False))
+        cards = xc.DeviceList(tuple(card_of[device] for device in devices))
+        if any(device.process_index for device in devices):  # other ranks' devices have other ids
+            ids = np.array([card.id for card in cards]).reshape(options.num_replicas, -1)
+            options.device_assignment = xc.DeviceAssignment.create(ids)
         build = getattr(compiler, "backend_compile_and_load", None) or compiler.backend_compile
 
         def attempt(changes: dict[str, Any]) -> Any:

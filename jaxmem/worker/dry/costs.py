@@ -30,6 +30,7 @@ class Cost:
     operations: int = 0
     has_while: bool = False
     is_foreign: bool = False
+    weights: int = 0  # the largest matrix that rows are multiplied by
 
     def is_large(self, seconds: float = _LONG) -> bool:
         return self.largest > LARGE_ARRAY or self.seconds > seconds or self.is_foreign
@@ -51,6 +52,7 @@ def cost_of(closed: Any, known: dict[int, Cost] | None = None) -> Cost:
             [cost.largest, *(size_of(v.aval) for v in equation.outvars)]
             + [it.largest for it in inside]
         )
+        cost.weights = max([cost.weights, _weights(equation), *(it.weights for it in inside)])
         cost.operations += sum(it.operations for it in inside)
         cost.has_while |= name == "while" or any(it.has_while for it in inside)
         cost.is_foreign |= name.startswith(_FOR_ONE_DEVICE) or any(it.is_foreign for it in inside)
@@ -64,6 +66,16 @@ def _products(equation: Any) -> float:
     return math.sqrt(math.prod(v.aval.size for v in (*equation.invars, *equation.outvars)))
 
 
+def _weights(equation: Any) -> int:
+    if equation.primitive.name != "dot_general":
+        return 0
+    (rows, matrix), ((summed, _), (batch, _)) = (
+        equation.invars,
+        equation.params["dimension_numbers"],
+    )
+    return size_of(matrix.aval) if not batch and tuple(summed) == (rows.aval.ndim - 1,) else 0
+
+
 class Counters:
     """The whole-number outputs that come cheaply from small arguments. They are really computed."""
 
@@ -73,7 +85,7 @@ class Counters:
         outputs = range(len(jaxpr.outvars))
         whole = [n for n in outputs if _is_counter(jaxpr.outvars[n].aval, devices)]
         # An effect, such as a callback, would keep all that it reads in the slice.
-        with contextlib.suppress(Exception), patched(pe, "has_effects", lambda _: False):
+        with contextlib.suppress(Exception), patched(pe, "has_effects", lambda *_: False):
             jaxpr, needs = pe.convert_constvars_jaxpr(jaxpr), {}
             first = len(consts)
             for n in whole[:_MOST_COUNTERS]:
@@ -93,11 +105,16 @@ class Counters:
     def values(self, args: list[Any]) -> dict[int, Any]:
         if self.needs:
             try:
-                found = self._compute(*(args[i] for i in self._reads))
+                found = self._compute(*(_on_this_rank(args[i]) for i in self._reads))
                 return dict(zip(self.needs, map(np.asarray, found), strict=True))
             except Exception:  # then they are made up like the rest
                 self.needs = {}
         return {}
+
+
+def _on_this_rank(arg: Any) -> Any:
+    is_shared = not getattr(arg, "is_fully_addressable", True) and arg.is_fully_replicated
+    return np.asarray(arg.addressable_data(0)) if is_shared else arg
 
 
 def _is_counter(aval: Any, devices: int) -> bool:

@@ -4,6 +4,7 @@ import functools
 import weakref
 from typing import Any
 
+import jax
 import numpy as np
 from jax._src.interpreters import mlir
 
@@ -36,7 +37,7 @@ class Lowered:
         self.compiled: Any = None
         self._devices = options.get("num_replicas", 1) * options.get("num_partitions", 1)
         self._axis = next(iter(getattr(getattr(context, "axis_env", None), "names", ())), None)
-        if self.is_large:
+        if self.is_large or jax.process_count() > 1:  # a small one may be skipped then
             self.counters  # noqa: B018 - now, while the traced program is sure to be there
 
     @functools.cached_property

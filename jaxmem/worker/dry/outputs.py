@@ -40,7 +40,9 @@ class Output:
 
     def block(self, site: str | None) -> Block:
         like = self._block
-        return Block(like.size, like.devices, like.shape, like.dtype, site, like.on_card)
+        return Block(
+            like.size, like.devices, like.shape, like.dtype, site, like.on_card, like.among
+        )
 
     def made_up(self, block: Block) -> Any:
         shard = self._shard

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
+
 from ...core.program import ENV_STATE, FAILED_AUTOTUNING, Program
 from ...ledger.book import LISTED
 from ...protocol import ProgramPlanned
 from ...trainers import TRAINERS
 from .. import frames
-from ..executables import attribute_executable, note_gpu_passes, plan_of
+from ..executables import attribute_executable, note_gathers, note_gpu_passes, plan_of
 from ..gate import identify
 from ..jaxprs import buffer_of, listed, size_of
 from .arrays import tag_of
@@ -28,7 +30,7 @@ def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> 
         if stored
         else Program(name, plan_of(executable.get_compiled_memory_stats()))
     )
-    program.name, program.site, program.role = name, site, role
+    program.name, program.site, program.role, program.eager = name, site, role, eager
     program.devices = len(executable.local_devices())
     program.resident_per_device = book.pool if run.cards else book.host // program.devices
     program.resident = program.resident_per_device * program.devices
@@ -37,6 +39,7 @@ def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> 
     program.constants = listed(lowered.contents.constants)
     program.unbuilt_constants, program.passed_constants = lowered.unbuilt, compiled.passed_constants
     program.unseen = sorted(lowered.contents.unseen) + [FAILED_AUTOTUNING] * compiled.tuning_failed
+    program.may_pack = 0 if run.cards else lowered.cost.weights
     program.compile_peak = book.ledger.start + compiled.heap[0]
     if role == "reset":
         results = zip(lowered.result_names, executor.out_handler.out_avals, strict=False)
@@ -51,6 +54,8 @@ def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> 
         blocks = [next(iter(tag_of(arg).blocks), None) for arg in args]
         names = {n: known[block] for n, block in enumerate(blocks) if block in known}
         program.attribution = attribute_executable(executable, program, names)[0]
+        if jax.device_count() > 1:
+            note_gathers(executable, program)
         if run.cards:
             note_gpu_passes(executable, program)
         compiled.cache.store(planned)

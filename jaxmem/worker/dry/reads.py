@@ -77,7 +77,7 @@ class Reads:
             self._wait_for([array])
             with own_work():
                 result = read(array)
-                steered = self._follow(reading) if tag.made_up else None
+                steered = self._follow(reading) if tag.made_up and not own.discards else None
             return steered.steer(result, time.monotonic()) if steered else result
 
         return noting
@@ -85,6 +85,8 @@ class Reads:
     def _follow(self, reading: Reading) -> Fork | None:
         """Follow the value out through the callers. Returns the test that it decides at once."""
         book, steered, is_direct, seen_user = self._run.book, None, True, False
+        if any(frame.f_code.co_name == "shard_args" for frame in frames.stack()):
+            return None  # JAX only moves it between devices
         book.ledger.was_read = True
         for frame in frames.stack():
             path = frame.f_code.co_filename
@@ -95,7 +97,8 @@ class Reads:
             if _is_a_librarys(frame) and (seen_user or not is_direct or reading != "truth"):
                 is_direct = False
                 continue
-            forks, goes_on = self._forks(frame, reading if is_direct else "value")
+            is_own = is_direct or (reading == "index" and not seen_user)  # as in `np.ones(n)`
+            forks, goes_on = self._forks(frame, reading if is_own else "value")
             for fork in forks:
                 fork.visit(book.host + book.pool, time.monotonic())
                 steered = fork if fork.is_steered else steered
@@ -135,7 +138,9 @@ class Reads:
 def _is_a_librarys(frame: FrameType) -> bool:
     """An installed module that uses JAX may be the job's trainer. Others only take its data."""
     path = frame.f_code.co_filename
-    return frames.is_library(path) or (is_installed(path) and not {"jax", "jnp"} & frame.f_globals.keys())
+    return frames.is_library(path) or (
+        is_installed(path) and not {"jax", "jnp"} & frame.f_globals.keys()
+    )
 
 
 def _is_small(frame: FrameType, name: str) -> bool:

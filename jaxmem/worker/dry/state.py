@@ -14,6 +14,7 @@ from ...protocol import Task
 
 class _Own(threading.local):
     active = False
+    discards = False  # the made-up values that are read now never reach the job
 
 
 own = _Own()
