@@ -113,12 +113,15 @@ if loss > 3:  # branch
 rows = int(loss * 10)
 np.ones((rows, 2**10))  # shape
 w[w > 2]  # mask
+np.ones(w.argmax())  # index
 """
 
 
 def test_a_branch_or_a_shape_that_a_made_up_value_decides_is_a_gap(cli):
     result = cli("estimate --json", cli.script(DEPENDENT))
-    lines = [line_of(cli.folder / "train.py", f"# {it}") for it in ("branch", "shape", "mask")]
+    lines = [
+        line_of(cli.folder / "train.py", f"# {it}") for it in ("branch", "shape", "mask", "index")
+    ]
     assert {(gap["code"], gap["source"]) for gap in result.json["gaps"]} == {
         ("depends-on-values", f"train.py:{line}") for line in lines
     }

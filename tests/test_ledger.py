@@ -134,3 +134,23 @@ def test_a_float_is_followed_to_a_later_test(tmp_path):
 def test_a_value_that_a_one_line_branch_reads_does_not_decide_it(tmp_path):
     source = "if time.time() > last: pool.append(np.array(w))  # read"
     assert read(tmp_path, source, "value").later == []
+
+
+@pytest.mark.parametrize(
+    ("source", "reading", "is_a_gap"),
+    [
+        ("r = big() if x < 1 else None  # read", "truth", True),
+        ("x < 1 and big()  # read", "truth", True),
+        ("kept += [w for x in xs if x < 1]  # read", "truth", True),
+        ("best = x if x < best else best  # read", "truth", False),
+        ("print('good' if x < 1 else 'bad')  # read", "truth", False),
+        ("if x.item() > 1:  # read\n  sys.exit(0)\nbig()", "value", True),
+        ("if math.isnan(x):  # read\n  raise ValueError\nbig()", "value", False),
+        ("def f(m):\n  if m < 1:\n    big()\ndef g():\n  f(float(x))  # read", "value", True),
+        ("def f(self):\n  if self.a:\n    big()\ndef g(self):\n  self.a = float(x)  # read", "value", True),
+        ("def f(m):\n  if m < 1:\n    big()\ndef g():\n  f(n, float(x))  # read", "value", False),
+    ],
+)  # fmt: skip
+def test_a_branch_that_cannot_be_steered(tmp_path, source, reading, is_a_gap):
+    forks = [Fork(branch, "train.py", False) for branch in read(tmp_path, source, reading).later]
+    assert any(gap for fork in forks for gap in fork.gaps()) == is_a_gap

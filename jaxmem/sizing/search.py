@@ -12,6 +12,7 @@ from dataclasses import dataclass
 TOLERANCE = 0.03
 _REACH = 1024  # how many times its last value a search may jump, when it sees no ceiling
 _NEAR_MISS = 1.15
+_CHANCE = 3  # times the noise
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,10 @@ class _Search:
         ends = [i for i in (low, high) if i in known]
         rest = sorted(set(known) - set(ends), key=lambda i: abs(i - (high if low is None else low)))
         points = [(self.values[i], self.load(i)) for i in (ends + rest)[:2]]
+        if len(points) == 2:  # at small sizes, chance in the fixed part would decide the slope
+            near, far = (self.loads[i] for i in (ends + rest)[:2])
+            if abs(chance := far.fixed - near.fixed) <= _CHANCE * near.noise:
+                points[1] = (points[1][0], points[1][1] - chance)
         if len(points) == 1:
             points.append((0, self.loads[known[0]].fixed + self.error))
         if len(points) < 2:

@@ -44,7 +44,7 @@ def side_of(block: Sequence[ast.stmt], is_small: Callable[[str], bool]) -> Side:
         return Side("nothing", True, True, lines)
     exits = any(isinstance(n, ast.Call) and callee(n).endswith("exit") for n in ast.walk(last))
     leaves = exits or isinstance(last, ast.Break | ast.Continue | ast.Return)
-    return Side(_holds(block, is_small), leaves, False, lines)
+    return Side(holds(block, is_small), leaves, False, lines)
 
 
 def only_reports(path: str, first_line: int) -> bool:
@@ -53,7 +53,7 @@ def only_reports(path: str, first_line: int) -> bool:
         if isinstance(node, ast.FunctionDef | ast.Lambda) and node.lineno == first_line:
             body: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
             return not any(map(_outlives_the_call, walk(body))) and (
-                _holds(body, lambda _: False) != "anything"
+                holds(body, lambda _: False) != "anything"
             )
     return False
 
@@ -64,7 +64,7 @@ def _outlives_the_call(node: ast.AST) -> bool:
     return stores or saves or isinstance(node, ast.Global | ast.Nonlocal)
 
 
-def _holds(block: Sequence[ast.AST], is_small: Callable[[str], bool]) -> Holds:
+def holds(block: Sequence[ast.AST], is_small: Callable[[str], bool]) -> Holds:
     found: Holds = "nothing"
     for node in walk(block):
         match node:

@@ -1,17 +1,18 @@
 """What a function does with a value that it reads from an array: branches, loops and sizes.
 
-Variables are followed by name, within one function. That is enough for the usual training script;
+Variables are followed by name: within a function, into those of the same file that it passes them to,
+and through attributes. That is enough for the usual training script;
 `docs/estimate.md` says what it misses.
 """
 
 import ast
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Literal
 
-from .blocks import REPORTS, SAVES, Side, side_of
+from .blocks import REPORTS, SAVES, Side, holds, side_of
 from .syntax import SCOPES, assigned, callee, enclosing, header, mentions, reader, walk
 
 # "truth" is `if x`, "index" is `range(x)`, "count" is `int(x)`; any other reading is a "value".
@@ -45,21 +46,24 @@ def uses_of(path: str, line: int, reading: Reading, is_small: Callable[[str], bo
     if len(chain) < 2:
         return None
     scope = next(node for node in reversed(chain[:-1]) if isinstance(node, SCOPES))
-    return _Flow(scope, is_small).follow(chain[-1], reading)
+    return _Flow(chain[0], scope, is_small).follow(chain[-1], reading)
 
 
 class _Flow:
-    def __init__(self, scope: ast.AST, is_small: Callable[[str], bool]) -> None:
-        self._is_small = is_small
-        self._statements = [node for node in ast.walk(scope) if isinstance(node, ast.stmt)]
-        loops = [s for s in self._statements if isinstance(s, ast.For | ast.While)]
+    def __init__(self, module: ast.AST, scope: ast.AST, is_small: Callable[[str], bool]) -> None:
+        self._is_small, self._scope = is_small, scope
+        self._statements = _statements_in(scope)
+        self._functions = [node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)]
         self._endless: dict[ast.AST, bool] = {}  # of the innermost loop around each statement
-        for loop in loops:
-            endless = isinstance(getattr(loop, "test", None), ast.Constant)
-            self._endless.update(dict.fromkeys(walk(loop.body), endless))
-        blocks = [getattr(node, "body", []) for node in (scope, *self._statements)]
-        blocks = [block for block in blocks if isinstance(block, list)]
-        self._next = {a: b for block in blocks for a, b in pairwise(block)}
+        self._rest: dict[ast.AST, list[ast.stmt]] = {}  # what follows each `if` in its block
+        for node in ast.walk(module):
+            if isinstance(node, ast.For | ast.While):
+                endless = isinstance(getattr(node, "test", None), ast.Constant)
+                self._endless.update(dict.fromkeys(walk(node.body), endless))
+            if isinstance(block := getattr(node, "body", None), list):
+                self._rest |= {
+                    s: block[n + 1 :] for n, s in enumerate(block) if isinstance(s, ast.If)
+                }
         # The variables that depend on the value; and those of them that are whole numbers.
         self._values: set[str] = set()
         self._counts: set[str] = set()
@@ -77,13 +81,18 @@ class _Flow:
             self._counts |= assigned(source)
             is_count = _is_variable if reading == "index" else _is_conversion
             uses.size_at = self._size_line(source, is_count)
+        self._enter_callees(source, is_source=True)
         self._spread(tests)
         others = [statement for statement in self._statements if statement is not source]
         tests += [s for s in others if isinstance(s, _Test) and mentions(s.test, self._values)]
         uses.later = [self._branch(test) for test in tests]
+        for statement in [source] * (uses.own is None) + others:
+            uses.later += self._choices(statement, statement is source)
         sizes = (self._size_line(statement, self._is_count) for statement in others)
         uses.size_at = uses.size_at or next(filter(None, sizes), None)
-        returns = (s.value for s in others if isinstance(s, ast.Return) and s.value)
+        returns = (
+            s.value for s in _statements_in(self._scope) if isinstance(s, ast.Return) and s.value
+        )
         uses.is_returned |= any(self._passes_on(value) for value in returns)
         return uses
 
@@ -91,11 +100,52 @@ class _Flow:
         if isinstance(test, ast.Assert):
             return Branch(test.lineno, (Side(leaves=True, fails=True), Side()))
         taken, other = (side_of(block, self._is_small) for block in (test.body, test.orelse))
-        if taken.leaves and not test.orelse and isinstance(self._next.get(test), ast.Raise):
+        rest = self._rest.get(test) if taken.leaves and not test.orelse else None
+        if rest and isinstance(rest[0], ast.Raise):
             other = Side(leaves=True, fails=True)
+        elif rest and not taken.fails and not isinstance(test.body[-1], ast.Break):
+            other = replace(side_of(rest, self._is_small), leaves=False, fails=False)
         is_loop, endless = isinstance(test, ast.While), self._endless.get(test)
         other = replace(other, leaves=True) if is_loop else other
         return Branch(test.lineno, (other, taken), is_loop, endless is not None, bool(endless))
+
+    def _choices(self, statement: ast.AST, reads: bool) -> Iterator[Branch]:
+        """Branches within an expression: `a if x else b`, `x and f()`, `[a for ... if x]`."""
+        for node in () if isinstance(statement, _Test) else walk(header(statement)):
+            match node:
+                case ast.IfExp(test, a, b):
+                    tests, chosen = [test], [a, b]
+                case ast.BoolOp(values=[test, *chosen]):
+                    tests = [test]
+                case ast.ListComp(kept, loops) | ast.GeneratorExp(kept, loops):
+                    tests = [test for loop in loops for test in loop.ifs]
+                    chosen = [ast.Call(ast.Name("append"), [kept], [])]
+                case _:
+                    continue
+            if any(reads or mentions(test, self._values) for test in tests):
+                side = Side(holds(chosen, self._is_small))
+                yield Branch(node.lineno, (Side(), side))
+
+    def _enter_callees(self, statement: ast.AST, is_source: bool = False) -> None:
+        calls = (node for node in walk(header(statement)) if isinstance(node, ast.Call))
+        for call, function in itertools.product(calls, self._functions):
+            if callee(call) == function.name and not function.decorator_list:  # as `jit` is
+                names = [it.arg for it in function.args.args if it.arg != "self"]
+                given = [
+                    *zip(names, call.args, strict=False),
+                    *((k.arg, k.value) for k in call.keywords),
+                ]
+                taken = {
+                    str(name)
+                    for name, value in given
+                    if self._passes_on(value) or (is_source and _converts(value))
+                }
+                self._values |= taken
+                self._include(function if taken else None)
+
+    def _include(self, function: ast.AST | None) -> None:
+        if function:
+            self._statements = list(dict.fromkeys([*self._statements, *_statements_in(function)]))
 
     def _steered(self, test: _Test, negated: bool) -> Branch:
         """A side that moves a flag or a counter towards the loop's end counts as leaving it."""
@@ -117,7 +167,11 @@ class _Flow:
     def _spread(self, tests: list[_Test]) -> None:
         before = None
         while before != (before := (len(self._values), len(self._counts))):
+            attributes = {name for name in self._values if name.startswith("self.")}
+            for function in self._functions:
+                self._include(function if mentions(function, attributes) else None)
             for statement in self._statements:
+                self._enter_callees(statement)
                 value = getattr(statement, "value", None) if assigned(statement) else None
                 if value and self._passes_on(value):
                     self._values |= assigned(statement)
@@ -155,6 +209,15 @@ class _Flow:
             if any(map(is_count, walk(operands))):
                 return getattr(node, "lineno", None)
         return None
+
+
+def _statements_in(scope: ast.AST) -> list[ast.stmt]:
+    return [node for node in ast.walk(scope) if isinstance(node, ast.stmt)]
+
+
+def _converts(value: ast.AST) -> bool:
+    names = (callee(node) for node in ast.walk(value) if isinstance(node, ast.Call))
+    return any(name in (*_CONVERTS, "float", "device_get", "asarray", "array") for name in names)
 
 
 def _negations(test: ast.expr, negated: bool) -> list[bool]:
