@@ -62,7 +62,7 @@ def clashes(
             "brax",
             jax >= (0, 10) and () < brax <= (0, 14, 2),
             "brax {brax} calls jax.device_put_replicated, which jax {jax} no longer has. jaxmem"
-            " bridges that where it calls the trainer, but your own script will fail on it.",
+            " supplies it to the jobs that it starts, but without jaxmem your script will fail.",
             "Pin JAX where you train: pip install 'jax==0.9.2' 'flax==0.12.6'.",
         ),
         (

@@ -74,8 +74,8 @@ class JobFacts:
         if found.fixed_size and asked & {"num_envs", "num_eval_envs"}:
             raise BadInput(
                 f"This job builds its env for one size ({found.fixed_size}), so jaxmem cannot"
-                " change it. Put a placeholder in the command, as in"
-                " `jaxmem probe -- python train.py --num_envs {num_envs}`."
+                " change it. Name the script's own value, as in NUM_ENVS@train.py:12, or put a"
+                " placeholder in the command, as in `--num_envs {num_envs}`."
             )
 
 

@@ -88,6 +88,9 @@ class Dispatcher:
                 state.progress.append(message)
                 monitor.event("progress", **asdict(message))
             case said.TrainerImported(name):
+                if not state.trainer_imported and not self._launch.is_sizing:
+                    found = versions.clashes(state.versions, "brax")
+                    state.warnings += [f"{it.message} {it.fix}" for it in found]
                 state.trainer_imported = name
             case said.WrappersImported():
                 state.has_wrappers = True
