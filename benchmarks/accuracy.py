@@ -2,6 +2,9 @@
 
 Each measurement is kept in `build/accuracy/` as it is made, so an interrupted run goes on where it
 stopped. Delete that folder to measure afresh. Case numbers as arguments narrow the run.
+
+With `--estimates-only` it takes a fifth of the time: the true peaks are those that the last full run
+left in `accuracy-truths.json`, and no trial is run that `check` does not ask for with room to spare.
 """
 
 import json
@@ -19,11 +22,13 @@ from jaxmem.sizing.judge import judge
 
 from . import scenarios
 from .cases import CASES, Case
-from .harness import ROOT, jaxmem, mib, plain, table, write
+from .harness import RESULTS, ROOT, jaxmem, mib, plain, table, write
 
 KEPT = ROOT / "build" / "accuracy"
 BELOW, ABOVE = (0.7, 0.9, 0.95, 0.98), (1.2, 1.5)
 MARGINS = (0.1, 0.0)
+TRUTHS = RESULTS / "accuracy-truths.json"  # in MiB
+QUICK = "--estimates-only"
 
 
 @dataclass
@@ -78,16 +83,21 @@ def kept(case, kind, measure):
 
 def measure(case, folder):
     def record_of(kind, *words):
-        def run():  # a trainer of the job's own cannot be shortened, and so is cut short
-            return asdict(jaxmem(*words, "--assume-steady", *case.words, folder=folder).record)
+        def run():
+            return asdict(jaxmem(*words, *case.words, folder=folder).record)
 
         return parse(Record, kept(case, kind, run))
 
-    runs = [kept(case, kind, lambda: plain(case)) for kind in ("truth", "truth-2")]
+    if QUICK in sys.argv:
+        runs = [{"peak": size * 2**20} for size in json.loads(TRUTHS.read_text())[case.name]]
+    else:
+        runs = [kept(case, kind, lambda: plain(case)) for kind in ("truth", "truth-2")]
     roomy = int(max(ABOVE) * max(run["peak"] for run in runs))
     result = Result(case, runs, record_of("check", "check", "--host-memory", roomy))
     budgets = [result.budget(share, margin) for share in BELOW + ABOVE for margin in MARGINS]
-    if any(judge(Evidence(result.point), budget).wants_trial for budget in budgets):
+    if QUICK in sys.argv:
+        result.trial = next(iter(result.record.trials), None)
+    elif any(judge(Evidence(result.point), budget).wants_trial for budget in budgets):
         # One trial serves every budget. So wide a margin asks for it, and does not stop it.
         trials = result.record.trials
         words = ("check", "--host-memory", roomy, "--margin", "90%")
@@ -97,11 +107,14 @@ def measure(case, folder):
 
 def main():
     results = []
-    for case in [CASES[int(number)] for number in sys.argv[1:]] or CASES:
+    for case in [CASES[int(number)] for number in sys.argv[1:] if number != QUICK] or CASES:
         with tempfile.TemporaryDirectory() as folder:
             results.append(measure(case, folder))
     if len(results) == len(CASES):
         report(results)
+    if len(results) == len(CASES) and QUICK not in sys.argv:
+        rows = (f"  {json.dumps(r.case.name)}: {[p >> 20 for p in r.peaks]}" for r in results)
+        TRUTHS.write_text("{\n" + ",\n".join(rows) + "\n}\n")
         scenarios.report(results)
 
 
@@ -158,14 +171,15 @@ def report(results):
     apart = [r for r in results if r.case.in_callbacks]
     errors = [abs(r.error()) for r in planned]
     usual = [abs(r.error(r.formula)) for r in planned]
-    flagged = [f"{r.case.name}: {', '.join(r.point.unseen) or 'NOTHING'}" for r in apart]
+    is_quick = QUICK in sys.argv
     write(
         "accuracy",
         "Accuracy",
-        "make bench-accuracy",
-        "The truth is `VmHWM` of the plain trainer, the mean of two runs. The estimate is one"
-        " rehearsal's, with no trial. The usual formula is the training program's"
-        " `memory_analysis()` alone. The cases are in `benchmarks/cases.py`.",
+        f"python -m benchmarks.accuracy {QUICK}" if is_quick else "make bench-accuracy",
+        "The truth is `VmHWM` of the plain trainer, the mean of two runs"
+        + (", kept from the last full benchmark on the same stack" if is_quick else "")
+        + ". The estimate is one dry run's, with no trial. The usual formula is the training"
+        " program's `memory_analysis()` alone. The cases are in `benchmarks/cases.py`.",
         table(
             [f"{len(planned)} cases", "median error", "worst error"],
             [
@@ -177,13 +191,16 @@ def report(results):
         spread(results),
         cases_table(planned),
         "## Memory in callbacks",
-        "No plan covers these, so `check` runs a trial. What jaxmem named as unseen:"
-        f" {'; '.join(flagged)}.",
+        "Their memory is in what the trainer's callbacks keep or compile.",
         cases_table(apart),
         "## Verdicts",
         f"Budgets are {', '.join(f'{s:.0%}' for s in BELOW + ABOVE)} of each case's higher peak."
-        " Each command's own rule is applied, at the case's own size, to its estimate and, where"
-        " a budget asks for one, to one real trial.",
+        " Each command's own rule is applied, at the case's own size, to its estimate"
+        + (
+            ". A verdict that needs a trial counts as `unknown`, unless `check` ran one."
+            if is_quick
+            else " and, where a budget asks for one, to one real trial."
+        ),
         verdicts_table(results),
     )
 
