@@ -8,6 +8,7 @@ from dataclasses import asdict
 import psutil
 import pytest
 from helpers import JOBS, PYTHON, budget, line_of, wait_for
+from stand_in import build
 
 from jaxmem.core.gap import Gap
 from jaxmem.core.rank import Rank
@@ -240,3 +241,27 @@ def test_one_rank_is_planned_for_absent_cards(cli):
     result = cli("check --json --device h100 --devices 8", job, **flags)
     assert result.json["verdict"] == "fits"
     assert [peak // MIB for peak in result.json["points"][0]["device_peaks"]] == [32, 32]
+
+
+ON_A_CARD = """
+import sys, time, jax, jax.numpy as jnp
+from jax._src.distributed import global_state
+address, index = sys.argv[1], int(sys.argv[2])
+jax.distributed.initialize(address, 2, index, index, "deactivate", coordinator_bind_address=address)
+x = jnp.ones((index + 1) * 2**28).block_until_ready()
+global_state.client.wait_at_barrier("both hold their pools", 60_000)
+time.sleep(1.5)
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.stand_in
+def test_each_rank_reads_its_own_card(cli):
+    """Both see both cards, and a stranger holds 3000 MiB of the first."""
+    build.build(driver := cli.folder / "driver")
+    cli.environ = {**build.environ(driver), "STAND_IN_CARDS": "2", "STAND_IN_TAKEN": "3000,0"}
+    job, address = cli.script(ON_A_CARD), free_address()
+    started = [cli.start("run --json", job, [address, n], **srun(n)) for n in range(2)]
+    runs = [cli.result(process).opened.record.runs[0] for process in started]
+    assert [(run.outcome, run.pool_peak // GIB) for run in runs] == [("ok", 1), ("ok", 2)]
+    assert [run.outside_peak // MIB for run in runs] == [3300, 300]

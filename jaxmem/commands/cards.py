@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from ..job.options import Options
 from ..record.model import CardAnswer, Record
@@ -12,6 +12,7 @@ from ..sizing.evidence import Evidence
 from .session import Kind, Listener, Session
 
 Command = Callable[[Options, Listener], Session]
+_OF_ALL_CARDS = {"created", "points", "focus", "cards", "answers", "chosen", "finished"}
 
 
 def on_each_card(kind: Kind, options: Options, listener: Listener, command: Command) -> Session:
@@ -31,7 +32,7 @@ def on_each_card(kind: Kind, options: Options, listener: Listener, command: Comm
                 done[key] = command(own, _Named(name, listener)).record
                 record.cards[name] = done[key].budget
                 record.points += filter(None, [done[key].point])
-            record.answers.append(_answer(name, done[key], folder and folder.name))
+            record.answers.append(_answer(name, done[key], folder.name if folder else None))
             session.save()
             if not done[key].finished:
                 raise KeyboardInterrupt
@@ -53,7 +54,7 @@ def _on(card: str, options: Options) -> Options:
 def _answer(name: str, record: Record, folder: str | None) -> CardAnswer:
     verdict = record.verdict or "unknown"
     answer = CardAnswer(name, verdict, record.reason, record.safe, record.nearest, folder)
-    answer.total = record.budget.device and record.budget.device.total
+    answer.total = record.budget.device.total if record.budget.device else None
     if point := record.point:
         same = (point.settings, point.env_args)
         trial = next((run for run in record.trials if (run.settings, run.env_args) == same), None)
@@ -77,11 +78,8 @@ def _conclude(record: Record, records: list[Record]) -> None:
     best = fitting[0] if fitting else (unsure or by_size)[-1]
     record.chosen = best.budget.device.card if best.budget.device else "cpu"
     record.focus = next((n for n, it in enumerate(record.points) if it is best.point), None)
-    record.verdict, record.reason, record.gaps = best.verdict, best.reason, best.gaps
-    record.safe, record.nearest, record.findings = best.safe, best.nearest, best.findings
-    record.trainer, record.settings, record.varied = best.trainer, best.settings, best.varied
-    record.grows_with, record.versions, record.notes = best.grows_with, best.versions, best.notes
-    record.next_command = best.next_command
+    for name in {field.name for field in fields(Record)} - _OF_ALL_CARDS:
+        setattr(record, name, getattr(best, name))
 
 
 @dataclass

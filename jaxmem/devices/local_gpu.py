@@ -25,9 +25,6 @@ class LocalGpu(Gpu):
         if options.devices:
             gpus = gpus[: options.devices]
             needed["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus)
-        elif (rank := Host().rank) and rank.on_node > 1 and rank.local is not None:
-            # The others are other ranks'. If the job takes more than JAX's usual one, it says so.
-            gpus = gpus[rank.local : rank.local + 1] or gpus
         least = min(gpus, key=lambda gpu: gpu.free or 0)
         card = _card(least, host, options.device_memory)
         budget = replace(host, device=card, devices=len(gpus))
@@ -100,6 +97,10 @@ def usable_gpus(options: Options, sizing: bool) -> tuple[list[nvml.Gpu], list[st
                 f"GPU {gpu.index} ({gpu.name}) is busy: {format_size(gpu.free)} free, used by process"
                 f" {users}. Wait, or choose another with CUDA_VISIBLE_DEVICES."
             )
+    rank = None if sizing or options.devices else Host().rank
+    if rank and rank.on_node > 1 and rank.local is not None:
+        # JAX gives each rank one card. A job that takes others says so when it joins.
+        return gpus[rank.local : rank.local + 1] or gpus, []
     return gpus, []
 
 

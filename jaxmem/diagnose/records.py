@@ -11,6 +11,8 @@ _NEARLY_FULL = 0.9
 
 def explain_record(opened: Opened, exit_status: int | None = None) -> Explanation:
     record = opened.record
+    if record.answers:
+        return Explanation("unknown", "This compares cards. Name the subfolder of one of them.")
     if not record.runs:
         return Explanation("unknown", "The record ends before any job was started.")
     run, findings = record.runs[-1], record.findings

@@ -1,6 +1,7 @@
 """Notice the arrays that a sharded job holds whole: on every device, or first on one."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -20,11 +21,14 @@ class Layouts:
     def __init__(self, name: Callable[[list[Any]], list[Buffer]]) -> None:
         self.spread, self._name = Spread(), name
         self._copied = self._named_at = self._calls = 0
+        self._on_one: Counter[object] = Counter()  # the larger arrays, by shape and dtype
         self._sharded: set[object] = set()
 
     def count(self, block: Any, sign: int) -> None:
         self.spread.among = max(self.spread.among, block.among)
         self._copied += sign * _saved_by_sharding(block)
+        if block.among == 1 and block.size >= _NOTABLE:
+            self._on_one[block.shape, block.dtype] += sign
 
     def on_call(self, alive: Iterable[Any]) -> None:
         self.spread.copied = max(self.spread.copied, self._copied)
@@ -38,7 +42,8 @@ class Layouts:
     def on_new(self, block: Any, alive: Iterable[Any]) -> None:
         """A sharded array has appeared. Its twin on one device is where it came from."""
         is_cut = block.among > 1 and block.size < _whole(block)
-        if not is_cut or _whole(block) < _NOTABLE or len(self.spread.built_whole) >= _MOST_KEPT:
+        has_twin = is_cut and self._on_one[block.shape, block.dtype]
+        if not has_twin or len(self.spread.built_whole) >= _MOST_KEPT:
             return
         for twin in list(alive):
             key = (twin.site, twin.shape, twin.dtype)

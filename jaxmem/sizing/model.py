@@ -55,6 +55,7 @@ def estimate_process(
         estimate.outside_pool = _tidy(_outside_pool(programs, gpu, ledger.spread.among))
         if ledger.more_steps:
             peaks = card_peaks(ledger, gpu.rules, gpu.autotunes)
+            peaks = [estimate.pool.bytes if it == max(peaks) else it for it in peaks]
             estimate.spread = replace(ledger.spread, peaks=peaks)
         estimate.host.basis = "extrapolated"
     return estimate
