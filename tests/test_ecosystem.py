@@ -50,7 +50,7 @@ def test_playgrounds_own_trainer_is_checked_and_guarded(cli):
 
 @pytest.mark.slow
 def test_rejax_is_checked_and_guarded(cli):
-    assert cli("check --json --assume-steady", cli.script(REJAX % 10**8)).json["verdict"] == "fits"
+    assert cli("check --json", cli.script(REJAX % 10**8)).json["verdict"] == "fits"
     assert cli("run --json", cli.script(REJAX % 8192)).json["outcome"] == "ok"
 
 
@@ -62,13 +62,14 @@ def test_the_wheel_holds_one_name_and_all_its_data(tmp_path):
     for data in (
         "scenarios/weights/conv_encoder.msgpack",
         "machine/cards.csv",
+        "worker/dry/start.py",
         "report/page.css",
         "worker/boot/sitecustomize.py",
     ):
         assert f"jaxmem/{data}" in names
 
 
-@pytest.mark.slow
+@pytest.mark.cuda
 def test_the_readmes_commands(tmp_path):
     """Each `$ jaxmem` line, in order, beside the files that the README shows."""
     text = (ROOT / "README.md").read_text()

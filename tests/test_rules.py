@@ -15,6 +15,8 @@ from jaxmem.diagnose.sized_job import SizedJob
 from jaxmem.protocol import PoolReading, ProgramReady
 from jaxmem.record.model import Run
 from jaxmem.record.timeline import Sample, Timeline
+from jaxmem.sizing.evidence import Evidence
+from jaxmem.sizing.judge import judge
 from jaxmem.sizing.model import estimate_process, fit_line
 from jaxmem.supervise.gatekeeper import demands
 from jaxmem.supervise.watchdog import Reading, Watchdog
@@ -152,3 +154,8 @@ def test_growth_outside_the_pool():
 def test_recompilation_and_mappings():
     assert codes(compiles=2, mappings=2000) == []
     assert codes(compiles=6, mappings=60_000) == ["recompilation", "mapping-count"]
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(5, "unknown"), (7, "fits")])
+def test_a_cpus_product_needs_room_for_a_copy_of_its_matrix(size, verdict):
+    assert judge(Evidence(estimated(None, may_pack=2 * GIB)), budget(size * GIB)).verdict == verdict

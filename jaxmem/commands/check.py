@@ -3,8 +3,10 @@
 from ..job.options import Options
 from ..measure.children import ChildMeasurer
 from ..measure.measurer import Size
+from ..source.script import Script
 from .advice import advise_on_plans, advise_on_run, advise_on_setup, nearest_that_fits
 from .axes import require_no_placeholder
+from .script_values import evident_size
 from .session import Listener, Session
 from .sizer import MakeMeasurer, Sizer
 
@@ -29,6 +31,9 @@ def check(options: Options, listener: Listener, measurer: MakeMeasurer = ChildMe
                 )
             ]
             record.next_command = session.suggest("check", *changes)
+        elif record.verdict == "too-large" and not (record.next_command or record.trainer):
+            if evident_size(options.target, Script(options.target.argv)):
+                record.next_command = session.suggest("probe")
         elif record.verdict == "fits" and session.device.is_here:
             record.next_command = session.suggest("run")
     return session

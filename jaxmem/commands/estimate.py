@@ -4,8 +4,10 @@ from ..core.errors import BadInput
 from ..job.options import Options
 from ..measure.children import ChildMeasurer
 from ..measure.measurer import Size
+from ..source.script import Script
 from .advice import advise_on_plans, advise_on_run, advise_on_setup
 from .axes import require_no_placeholder
+from .script_values import is_the_scripts, reach
 from .session import Listener, Session
 from .sizer import MakeMeasurer, Sizer
 
@@ -16,8 +18,11 @@ def estimate(
     listener: Listener,
     measurer: MakeMeasurer = ChildMeasurer,
 ) -> Session:
-    if options.target.placeholders == ["num_envs"] and num_envs:
-        sizes = [Size(placeholder={"num_envs": n}) for n in num_envs]
+    name, script = "num_envs", Script(options.target.argv)
+    is_marked = options.target.placeholders == [name]
+    if num_envs and (is_marked or is_the_scripts(options.target, script, name)):
+        options.target, name, _ = reach(options.target, script, name)
+        sizes = [Size(placeholder={name: n}) for n in num_envs]
     else:
         require_no_placeholder(options)
         sizes = [Size({"num_envs": n}) for n in num_envs] or [Size()]
@@ -25,7 +30,7 @@ def estimate(
             options.choices.settings["num_envs"] = num_envs[0]
     session = Session("estimate", options, listener)
     with session.recording() as record:
-        record.varied = "num_envs" if num_envs else None
+        record.varied = name if num_envs else None
         try:
             for device in session.devices:
                 session.device = device
@@ -48,8 +53,8 @@ def _on_one_device(sizer: Sizer, sizes: list[Size]) -> None:
         facts = sizer.describe(Size())
         if facts.description is None and session.options.target.argv and sizes[0].settings:
             raise BadInput(
-                "--num-envs cannot be applied: the command never calls Brax's PPO or SAC. Put"
-                " {num_envs} where the script takes it."
+                "--num-envs cannot be applied: the command never calls Brax's PPO or SAC, and its"
+                " script writes no num_envs. Put {num_envs} where the script takes it."
             )
         sizes = [facts.resized(size.settings) for size in sizes] if facts.description else [Size()]
         for size in sizes:

@@ -141,6 +141,7 @@ def _along(sizer: Sizer, axis: Axis) -> None:
     if judgement.verdict_with_margin != "fits":
         session.conclude(judgement, judgement.verdict_with_margin)
         record.nearest = answer(sizer, axis, value)
+        _remark(sizer, axis, value)
         return
     record.safe = answer(sizer, axis, value)
     _remark(sizer, axis, value)

@@ -1,6 +1,7 @@
 """Start a dry run when JAX starts its backends, and keep the supervisor's copy of its ledger fresh."""
 
 import atexit
+import itertools
 import os
 import threading
 import time
@@ -42,9 +43,11 @@ def start(task: Task) -> None:
             _report(run)
 
     def keep_reporting() -> None:
-        while True:
+        for turn in itertools.count():
+            calls = run.book.calls
             time.sleep(_PERIOD)
-            report()
+            if run.book.calls != calls or turn % 4 == 0:  # a report holds up the compiler's malloc
+                report()
 
     def report_and_leave(status: int) -> None:
         report()
