@@ -110,6 +110,13 @@ def _map(flat: Flat, size: int, batched: Any, values: Any) -> list[Any]:
     def one(item: Any) -> list[Any]:
         return flat(*_merge(shared, item, batched))
 
-    if jnp.shape(items[0])[0] <= size:
+    if (count := jnp.shape(items[0])[0]) <= size:
         return jax.vmap(one)(items)
-    return jax.lax.map(one, items, batch_size=size)
+    # `lax.map(batch_size=)` fails on arrays of no elements, of which MJX's state has many.
+    whole = count - count % size
+    chunks = [x[:whole].reshape(whole // size, size, *x.shape[1:]) for x in items]
+    results = [y.reshape(whole, *y.shape[2:]) for y in jax.lax.map(jax.vmap(one), chunks)]
+    if whole == count:
+        return results
+    rest = jax.vmap(one)([x[whole:] for x in items])
+    return [jnp.concatenate(pair) for pair in zip(results, rest, strict=True)]

@@ -12,6 +12,7 @@ from helpers import budget, ledger_of, line_of
 from jaxmem.core import estimate as terms
 from jaxmem.core import program as groups
 from jaxmem.core.estimate import Estimate, Peak
+from jaxmem.core.plan import Plan
 from jaxmem.core.program import Buffer, Program
 from jaxmem.core.sizes import GIB, MIB
 from jaxmem.diagnose.plan_rules import diagnose_plans
@@ -48,7 +49,7 @@ def planned(fn, *args, **options):
 
 
 def nearest(probe, grid):
-    return jax.nn.softmax(-jnp.abs(grid - probe).sum(-1)) @ grid  # every probe at once
+    return jnp.sort(jnp.abs(grid - probe).sum(-1)) @ grid  # every probe at once
 
 
 def in_batches(probes, grid):
@@ -220,6 +221,13 @@ def test_calls_that_queue():
     peak = Peak({terms.QUEUED: GIB}, "running step", "extrapolated", "train.py:9")
     (found,) = findings_of(Estimate({}, peak))
     assert (found.code, found.source) == ("queued-calls", "train.py:9")
+
+
+def test_a_call_that_still_runs_holds_its_scratch():
+    peak = Peak({terms.QUEUED: GIB, terms.ADDED: GIB}, "Python", "extrapolated", "train.py:9")
+    slow = Program("normal", Plan(8, 0, 0, 2 * GIB), "train.py:2")
+    (found,) = findings_of(Estimate({}, peak, [slow]))
+    assert (found.source, found.bytes) == ("train.py:2", 2 * GIB)
 
 
 def test_bytes_are_told_from_other_floats():

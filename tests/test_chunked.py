@@ -66,6 +66,13 @@ def test_scratch_is_that_of_a_chunk(transform, shape):
     assert chunked.scratch < plain.scratch / 30
 
 
+def test_arrays_of_no_elements():
+    doubled = jax.vmap(jaxmem.chunked(lambda x, none: (2 * x, 2 * none), 4))
+    result, empty = doubled(X[0], jnp.zeros((11, 0, 3)))
+    np.testing.assert_array_equal(result, 2 * X[0])
+    assert empty.shape == (11, 0, 3)
+
+
 @pytest.mark.parametrize("size", [0, -1, 2.5, True])
 def test_a_bad_size(size):
     with pytest.raises(jaxmem.BadInput):

@@ -41,8 +41,15 @@ def _lead(found: list[Buffer]) -> Buffer:
 
 
 def _shapes(found: list[Buffer]) -> str:
-    large = [b.spelled for b in (_lead(found), *found) if b.dtype and b.bytes >= total(found) / 10]
-    return " and ".join(list(dict.fromkeys(large))[:3]) or _lead(found).spelled
+    by_type: dict[str, list[Buffer]] = {}
+    lead = _lead(found)
+    for buffer in sorted(found, key=lambda b: b is not lead):
+        by_type.setdefault(buffer.type, []).append(buffer)
+    large = [
+        same for same in by_type.values() if same[0].dtype and total(same) >= total(found) / 10
+    ]
+    named = [replace(same[0], count=sum(b.count for b in same)).spelled for same in large[:3]]
+    return " and ".join(named) or lead.spelled or "of unknown shapes"
 
 
 def _arguments(job: SizedJob) -> list[Buffer]:
@@ -59,8 +66,9 @@ def _name_of_axis(job: SizedJob, length: int) -> str | None:
     return next((f"the length of {label}" for label in fed if " " not in label), None)
 
 
-def _axis(job: SizedJob, buffer: Buffer, is_a_batch: bool = True) -> str:
+def _axis(job: SizedJob, found: list[Buffer], is_a_batch: bool = True) -> str:
     """A batch's axis is the first that has a name, or else the first."""
+    buffer = _lead(found)
     lengths = [length for length in buffer.shape if length > 1]
     if not lengths:
         return ""
@@ -69,7 +77,8 @@ def _axis(job: SizedJob, buffer: Buffer, is_a_batch: bool = True) -> str:
     name = "the scan's steps" if buffer.steps else _name_of_axis(job, length)
     is_news = name and name != f"the length of {buffer.label}"
     axis = f"axis of {length:,}" + (f" ({name})" if is_news else "")
-    return f" Each item along the {axis} takes {format_size(buffer.bytes / length)}."
+    each = total([b for b in found if length in b.shape]) / length
+    return f" Each item along the {axis} takes {format_size(each)}."
 
 
 def _made(buffers: list[Buffer]) -> list[Buffer]:
@@ -134,16 +143,15 @@ def gradient_residuals(job: SizedJob, buffers: list[Buffer]) -> Found:
         where = f"the body of the loop at {loop}" if loop else "each block of layers"
         fix = "Sum the gradients of smaller batches, with lax.scan or optax.MultiSteps."
         fix = fix if is_done else f"Wrap {where} in jax.checkpoint. Or s{fix[1:]}"
-    message += _axis(job, lead)
+    message += _axis(job, found)
     return found, _diagnosis("gradient-residuals", message, found, f"{fix} {SAME_LEARNING}")
 
 
 def stacked_by_scan(job: SizedJob, buffers: list[Buffer]) -> Found:
     if not (found := [buffer for buffer in buffers if buffer.stacked_at]):
         return None
-    message = f"This scan stacks {format_size(total(found))} of results: {_shapes(found)}." + _axis(
-        job, _lead(found)
-    )
+    message = f"This scan stacks {format_size(total(found))} of results: {_shapes(found)}."
+    message += _axis(job, found)
     fix = "Reduce them in the scan's carry, or return only every nth step from an outer scan."
     return found, _diagnosis("stacked-by-scan", message, found, fix)
 
@@ -165,27 +173,30 @@ def unrolled_loop(job: SizedJob, buffers: list[Buffer]) -> Found:
     return found, _diagnosis("unrolled-loop", message, found, fix)
 
 
+def _is_wide(job: SizedJob, buffer: Buffer) -> bool:
+    """An intermediate value of a vmap; or one far larger than the inputs whose axis it has."""
+    program, each = job.holders.program, buffer.bytes / buffer.count
+    if "unnamed" in buffer.traits:  # outside jit, no variable holds an intermediate value
+        inputs = [b for b in job.holders.held if "unnamed" not in b.traits]
+    elif not (program and _made([buffer])) or ("result" in buffer.traits and not program.eager):
+        return False
+    elif "vmapped" in buffer.traits:
+        return True
+    else:
+        inputs = _arguments(job)
+    shares_an_axis = any({*b.shape} & {*buffer.shape} - {1} for b in inputs)
+    is_larger = all(_WIDER * b.bytes / b.count <= each for b in inputs)
+    return len(buffer.shape) > 1 and shares_an_axis and is_larger
+
+
 def wide_batch(job: SizedJob, buffers: list[Buffer]) -> Found:
-    program = job.holders.program
-    widest = max((b.bytes / b.count for b in _arguments(job)), default=0)
-
-    def is_wide(buffer: Buffer) -> bool:
-        if program and program.eager:  # its results are the next operation's intermediate values
-            return len(buffer.shape) > 1 and 0 < _WIDER * widest <= buffer.bytes
-        is_broadcast = len(buffer.shape) > 1 and buffer.bytes / buffer.count >= _WIDER * widest
-        return "result" not in buffer.traits and ("vmapped" in buffer.traits or is_broadcast)
-
-    # Outside jit, an intermediate value is an array that no variable holds.
-    named = max((b.bytes for b in job.holders.held if "unnamed" not in b.traits), default=0)
-    loose = [b for b in buffers if "unnamed" in b.traits and b.source == job.holders.call]
-    found = [b for b in loose if len(b.shape) > 1 and 0 < _WIDER * named <= b.bytes / b.count]
-    if not (found := found + list(filter(is_wide, _made(buffers)))):
+    if not (found := [buffer for buffer in buffers if _is_wide(job, buffer)]):
         return None
     lead = _lead(found)
     is_vmapped = "vmapped" in lead.traits
     message = (
         f"{'A vmap' if is_vmapped else 'A batch or broadcast'} computes all its items at once, in"
-        f" {format_size(total(found))} of intermediate values: {_shapes(found)}.{_axis(job, lead)}"
+        f" {format_size(total(found))} of intermediate values: {_shapes(found)}.{_axis(job, found)}"
     )
     places = map(place_of, lead.stack)
     mapped = next((it for it in places if "lax.map" in job.sources.text(it)), None)
@@ -289,7 +300,7 @@ def with_largest_buffers(job: SizedJob, findings: list[Finding]) -> list[Finding
     message = (
         f"This line holds {format_size(total(found))}, in {names_of(found)}: {_shapes(found)}."
     )
-    message += _axis(job, found[0], is_a_batch=False)
+    message += _axis(job, found, is_a_batch=False)
     if others := [
         it for it in job.holders.by_line.most_common(3)[1:] if it[1] >= total(found) / 10
     ]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from ..core import estimate as terms
 from ..core.budget import Budget
 from ..core.estimate import Estimate, Peak
-from ..core.program import NUMPY, Buffer, Program
+from ..core.program import INTERMEDIATES, NUMPY, Buffer, Program
 from .accounts import uses
 from .evidence import Evidence
 
@@ -59,9 +59,9 @@ class Holders:
                 # An eager operation is compiled once, and so has the line of its first use.
                 is_the_calls = program.eager or "copy" in buffer.traits
                 source = self.call if is_the_calls else buffer.source
-                stack = [] if program.eager else buffer.stack
-                size *= self._copies(program)
-                found.append(replace(buffer, bytes=size, source=source, stack=stack))
+                found.append(replace(buffer, bytes=size * self._copies(program), source=source))
+                if program.eager:
+                    found[-1].label, found[-1].stack = program.name, []
         return found
 
     @cached_property
@@ -78,8 +78,16 @@ class Holders:
 
     @cached_property
     def buffers(self) -> list[Buffer]:
-        found = [*self.made, *self.held]
-        if queued := self.peak.terms.get(terms.QUEUED):
+        found, queued = [*self.made, *self.held], self.peak.terms.get(terms.QUEUED, 0)
+        # Python may have gone on while an earlier call runs, and holds its scratch.
+        own = self.program.plan.added * self._copies(self.program) if self.program else 0
+        more = queued + self.peak.terms.get(terms.ADDED, 0) - own if queued else 0
+        earlier = [p for p in self.estimate.programs if own < p.plan.scratch <= own + more]
+        if slow := max(earlier, key=lambda program: program.plan.scratch, default=None):
+            label, size = f"the scratch of {slow.name}, which still runs", slow.plan.scratch - own
+            found.append(Buffer(size, [], "", INTERMEDIATES, label, slow.site))
+            queued = min(queued, more - size)
+        if queued:
             label = "arguments of calls that wait their turn"
             found.append(Buffer(queued, [], "", terms.QUEUED, label, self.call))
         return sorted(found, key=lambda buffer: -buffer.bytes)

@@ -16,7 +16,8 @@ def unroll(env, keys):
         state = env.step(state, action * state.obs[:, :1])
         return state, (state.obs, state.done)
 
-    return jax.lax.scan(step, env.reset(keys), jnp.arange(5.0))[1]
+    # Gentle actions: strong feedback would make rounding grow from step to step.
+    return jax.lax.scan(step, env.reset(keys), jnp.arange(5.0) / 8)[1]
 
 
 keys = jax.random.split(jax.random.PRNGKey(0), ENVS)

@@ -1,5 +1,6 @@
 """Name the arrays at a program's peak in the user's terms."""
 
+import linecache
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -18,7 +19,8 @@ _LISTED = 48
 _SCALAR = 16  # bytes
 _CONTACTS = re.compile(r"collision|constraint|solver|contact|efc_")
 _PRODUCT = re.compile(r"(conv_general_dilated|dot_general)$")
-_RECOMPUTED = "rematted_computation"
+_GRADIENT = re.compile(r"grad(_fn)?\(")
+_RECOMPUTED = "checkpoint/"
 
 
 def attribute(
@@ -27,7 +29,7 @@ def attribute(
     """`names` has the variables that hold the arguments, where they are known."""
     module = Module(serialized)
     liveness = Liveness(module)
-    namer = _Namer(module, program, names, _RECOMPUTED.encode() in serialized)
+    namer = _Namer(module, program, names, serialized)
     alive = sorted(liveness.at_peak(), key=lambda v: -v.array.bytes)
     # A result has its room from the start of the call, whenever it is written.
     unwritten = [] if program.plan.aliased else liveness.results
@@ -94,11 +96,13 @@ def _undonated(module: Module, liveness: Liveness) -> list[Buffer]:
 
 class _Namer:
     def __init__(
-        self, module: Module, program: Program, names: dict[int, str], checkpoints: bool
+        self, module: Module, program: Program, names: dict[int, str], serialized: bytes
     ) -> None:
         self.files: dict[str, str] = {}
         self._module, self._program, self._names = module, program, names
-        self._checkpoints, self._is_rl = checkpoints, trains_an_agent(module.places)
+        self._is_rl = trains_an_agent(module.places)
+        self._checkpoints = _RECOMPUTED.encode() in serialized
+        self._sums_gradients = b"/add_any" in serialized
         self._callers = {(f.f_code.co_filename, f.f_code.co_name) for f in stack()}
         self._found: dict[object, bool] = {}
 
@@ -144,6 +148,10 @@ class _Namer:
 
     def _as_made(self, buffer: Buffer, value: Value, origin: Value, op: Instruction) -> None:
         name, frames = op.op_name.replace("\\", ""), self.frames((op, *origin.loops))
+        # A residual is stacked by one loop, and read by another that runs backwards.
+        passes = value.carried_by[:2] if buffer.stacked_at else []
+        if "jit(main)" in name and self._is_an_unmarked_gradient(frames, passes):
+            name = f"jvp()/{name}"
         buffer.source, buffer.stack = user_line(f[:2] for f in frames), self._stack(frames)
         operation = "stacked by a scan" if buffer.stacked_at else name.rpartition("/")[2]
         buffer.label = layer_of(name) or operation or op.opcode
@@ -151,8 +159,6 @@ class _Namer:
         is_product = any(map(_PRODUCT.search, makers))
         buffer.group = group_of(buffer, frames, name, is_product, self._is_rl)
         physics = [frame.path for frame in frames if PHYSICS.search(frame.path)]
-        # A residual is stacked by one loop, and read by another that runs backwards.
-        passes = value.carried_by[:2] if buffer.stacked_at else []
         through_physics = len(passes) == 2 and all(self._runs(it, "physics") for it in passes)
         traits = {
             "vmapped": "vmap(" in name.partition("jvp(")[0],  # and not within a gradient
@@ -173,6 +179,13 @@ class _Namer:
         buffer.traits += [trait for trait, holds in traits.items() if holds]
         if traits["simulator-gradient"]:
             buffer.group = groups.PHYSICS
+
+    def _is_an_unmarked_gradient(self, frames: list[Frame], passes: list[Instruction]) -> bool:
+        """Early JAX marks a gradient's operations only within a named scope or a loop."""
+        if passes:
+            return len(passes) == 2 and self._runs(passes[1], "transpose(jvp(while", depth=0)
+        lines = (linecache.getline(frame.path, frame.line) for frame in frames)
+        return not self._is_rl and (self._sums_gradients or any(map(_GRADIENT.search, lines)))
 
     def _stack(self, frames: list[Frame]) -> list[str]:
         """The user's frames inside the program, outermost first."""
@@ -213,7 +226,7 @@ class _Namer:
         def is_it(op: Instruction) -> bool:
             if what == "physics":
                 return any(PHYSICS.search(frame.path) for frame in self._module.frames(op))
-            return what in op.op_name or "/checkpoint/" in op.op_name
+            return what in op.op_name
 
         if (loop, what) not in self._found:
             self._found[loop, what] = any(
