@@ -110,7 +110,7 @@ def main():
     for case in [CASES[int(number)] for number in sys.argv[1:] if number != QUICK] or CASES:
         with tempfile.TemporaryDirectory() as folder:
             results.append(measure(case, folder))
-    if len(results) == len(CASES):
+    if len(results) == len(CASES) or QUICK in sys.argv:
         report(results)
     if len(results) == len(CASES) and QUICK not in sys.argv:
         rows = (f"  {json.dumps(r.case.name)}: {[p >> 20 for p in r.peaks]}" for r in results)
@@ -175,11 +175,12 @@ def report(results):
     write(
         "accuracy",
         "Accuracy",
-        f"python -m benchmarks.accuracy {QUICK}" if is_quick else "make bench-accuracy",
+        f"python -m benchmarks.accuracy {' '.join(sys.argv[1:])}" if is_quick else "make bench-accuracy",
         "The truth is `VmHWM` of the plain trainer, the mean of two runs"
         + (", kept from the last full benchmark on the same stack" if is_quick else "")
         + ". The estimate is one dry run's, with no trial. The usual formula is the training"
-        " program's `memory_analysis()` alone. The cases are in `benchmarks/cases.py`.",
+        f" program's `memory_analysis()` alone. These are {len(results)} of the {len(CASES)} cases"
+        " in `benchmarks/cases.py`.",
         table(
             [f"{len(planned)} cases", "median error", "worst error"],
             [

@@ -52,7 +52,8 @@ def pool_fragmentation(job: SizedJob) -> Iterator[Diagnosis]:
     if card is None or estimate.pool is None:
         return
     lost = estimate.pool_needed - estimate.pool.bytes
-    if job.notable(lost) and estimate.pool_needed > job.budget.less_margin(card.pool.bytes):
+    is_too_much = estimate.pool_needed > job.budget.less_margin(card.pool.bytes)
+    if job.notable(lost) and is_too_much and estimate.pool.bytes <= card.pool.bytes:
         message = (
             f"At most {format_size(estimate.pool.bytes)} is in use at once, but each array needs one"
             f" piece of the pool. With its holes, that takes {format_size(estimate.pool_needed)}."
