@@ -21,7 +21,7 @@ _HOMES = {
     "Plan": "core.plan",
     "Preflight": "api",
     "CannotTell": "core.errors",
-    "chunked": "chunking",
+    "chunked": "worker.chunking",
     "estimate": "api",
     "load_config": "job.config",
     "preflight": "api",
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from .api import estimate as estimate
     from .api import preflight as preflight
     from .api import probe as probe
-    from .chunking import chunked as chunked
     from .core.errors import BadInput as BadInput
     from .core.errors import CannotTell as CannotTell
     from .core.errors import DoesNotFit as DoesNotFit
@@ -46,6 +45,7 @@ if TYPE_CHECKING:
     from .job.config import Config as Config
     from .job.config import load_config as load_config
     from .job.job import Job as Job
+    from .worker.chunking import chunked as chunked
 
 
 def __getattr__(name: str) -> Any:

@@ -98,7 +98,7 @@ def _options(
         {**stored.env_args, **parse_assignments(env_arg or [], "--env-arg")},
         {**stored.network, **network},
         trainer.lower() if trainer else stored.trainer,
-        words,
+        words=words,
     )
     if chunk is not None and chunk < 1:
         raise BadInput(f"--chunk takes a number of at least 1, not {chunk}.")

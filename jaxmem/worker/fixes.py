@@ -47,7 +47,7 @@ class _ChunkingJax:
     def vmap(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         import jax
 
-        from ..chunking import chunked
+        from .chunking import chunked
 
         send(EnvChunked())
         return jax.vmap(chunked(fn, self._size), *args, **kwargs)

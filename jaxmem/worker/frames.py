@@ -12,7 +12,7 @@ from ..core.paths import is_installed, shorten
 OWN_FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PLUMBING = (
     OWN_FOLDER,
-    *(os.path.join(os.path.dirname(OWN_FOLDER), it) for it in ("chunking.py", "api.py", "ledger/")),
+    *(os.path.join(os.path.dirname(OWN_FOLDER), it) for it in ("api.py", "ledger/")),
     "<frozen",
 )
 _LIBRARIES = (

@@ -170,7 +170,7 @@ class _Namer:
             and "jvp(" in name
             and (not passes or self._runs(passes[-1], _RECOMPUTED)),
             "wrapped": any(WRAPPERS.search(frame.path) for frame in frames),
-            "chunked": any(frame.path.endswith("jaxmem/chunking.py") for frame in frames),
+            "chunked": any(frame.path.endswith("jaxmem/worker/chunking.py") for frame in frames),
             "bytes": buffer.dtype in ("f32", "f64")
             and any(
                 (v.array.dtype, v.array.dims) == ("u8", buffer.shape) for v in origin.made_from

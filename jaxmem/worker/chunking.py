@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
-from .core.errors import BadInput
+from ..core.errors import BadInput
 
 Flat = Callable[..., list[Any]]
 
