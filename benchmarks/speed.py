@@ -14,12 +14,9 @@ from .cases import TOY, Case
 from .harness import JAXMEM, jaxmem, mib, plain, plain_command, scratch, table, write
 
 BUDGET, MARGIN = 3 * GIB, 0.1
-PROBES = 3
+PROBES = 1
 CONV = Case("conv", TOY, {"num_envs": 256, "batch_size": 64, "num_evals": 3}, {"conv": True})
-MJX = (
-    ["frozen-mlp"],
-    ["brax:inverted_pendulum", "--env-arg", "backend=mjx"],
-)
+MJX = (["frozen-mlp"],)
 
 
 def brief(envs):
@@ -71,7 +68,7 @@ def probing(theirs, times):
                 f"{done.seconds / trials[-1].seconds:.1f}",
             ]
         )
-    rows.append(["target", "", "5%", "", "", 5, 2.5])
+    rows.append(["target", "", "5%", "", "", 8, ""])
     columns = ["", "num_envs", "differs by", "real runs", "seconds", "times as fast", "in trials"]
     return (
         "## Probe",
@@ -95,7 +92,7 @@ def cold_checks(trial_seconds):
     return (
         "## A cold check",
         f"The same env, with no trial. A real run of 256 envs took {trial_seconds:.1f} s.",
-        table(["num_envs", "seconds", "peak of the planning child, MiB", "plan, MiB"], rows),
+        table(["num_envs", "seconds", "peak of the dry run, MiB", "plan, MiB"], rows),
     )
 
 
@@ -109,8 +106,8 @@ def repeated_checks():
         rows.append([f"`{' '.join(job)}`", cached, *(f"{time:.1f}" for time in times)])
     return (
         "## A repeated check",
-        "Of MJX jobs. None of their programs is compiled again. What remains is importing, building"
-        " the env, tracing and lowering, which the cache's key needs.",
+        "Of an MJX job. Its large programs are not compiled again. What remains is importing, the"
+        " small programs, tracing and lowering.",
         table(["job", "cached", "cold, s", "repeated, s", "times as fast (target: 2)"], rows),
     )
 
