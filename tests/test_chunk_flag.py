@@ -27,7 +27,7 @@ def test_trajectories_equal_the_plain_runs(cli):
         assert np.std(before["obs"]) > 0.1
         np.testing.assert_allclose(chunked[kind]["obs"], before["obs"], atol=1e-5)
         assert chunked[kind]["done"] == before["done"]
-        assert chunked[kind]["scratch"] < before["scratch"] / 3
+        assert (before["at_once"], chunked[kind]["at_once"]) == (42, 4)
 
 
 @pytest.mark.parametrize("command", ["check", "run"])

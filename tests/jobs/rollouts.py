@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +29,9 @@ envs = {
 }
 seen = {}
 for kind, env in envs.items():
-    program = jax.jit(functools.partial(unroll, env)).lower(keys).compile()
-    obs, done = program(keys)
-    scratch = program.memory_analysis().temp_size_in_bytes
-    seen[kind] = {"obs": obs.tolist(), "done": done.tolist(), "scratch": scratch}
+    lowered = jax.jit(functools.partial(unroll, env)).lower(keys)
+    obs, done = lowered.compile()(keys)
+    # Not the plan's scratch: some versions of XLA fuse the toy's features away.
+    at_once = max(map(int, re.findall(r"<(\d+)x(?:1x)?64x64x32xf32>", lowered.as_text())))
+    seen[kind] = {"obs": obs.tolist(), "done": done.tolist(), "at_once": at_once}
 print(json.dumps(seen))
