@@ -12,6 +12,16 @@ from brax.envs import training
 ENVS = 42  # no multiple of the chunk
 
 
+class Smooth(toys.Toy):
+    """The toy's own camera multiplies its input by thousands, and any rounding with it."""
+
+    sys = jnp.ones(8)
+
+    def observe(self, x):
+        features = jnp.sin(x * self.sys[0] * jnp.linspace(0, 1, 64 * 64 * 32).reshape(64, 64, 32))
+        return super().observe(x + features[::16, ::16].mean())
+
+
 def unroll(env, keys):
     def step(state, action):
         state = env.step(state, action * state.obs[:, :1])
@@ -24,8 +34,8 @@ def unroll(env, keys):
 keys = jax.random.split(jax.random.PRNGKey(0), ENVS)
 randomise = functools.partial(toys.randomise, rng=keys)
 envs = {
-    "randomised": training.wrap(toys.Modelled(conv=True), 3, randomization_fn=randomise),
-    "evaluated": training.EvalWrapper(training.wrap(toys.Toy(conv=True, state_kib=1), 3)),
+    "randomised": training.wrap(Smooth(), 3, randomization_fn=randomise),
+    "evaluated": training.EvalWrapper(training.wrap(Smooth(state_kib=1), 3)),
 }
 seen = {}
 for kind, env in envs.items():
