@@ -9,6 +9,7 @@ from helpers import CHEAP_CODE, JOBS, PYTHON, TOY, cheap_code, line_of, plain_pe
 
 import jaxmem
 from jaxmem.core.sizes import GIB, MIB, TIB
+from jaxmem.report.summary import judgement_of
 
 pytestmark = pytest.mark.jax
 SCRIPT = ["--", PYTHON, JOBS / "brax_script.py"]
@@ -68,7 +69,9 @@ def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
     assert "compiling training_epoch" not in again.err
     assert again.opened.record.point.cached
     peaks = [result.json["points"][0]["host_peak_bytes"] for result in (first, again)]
-    assert peaks[1] == pytest.approx(peaks[0], rel=0.02)
+    # The small programs are really compiled each time, so it differs as two real runs do.
+    noise = judgement_of(first.opened.record, first.opened.record.point).uses[0].noise
+    assert peaks[1] == pytest.approx(peaks[0], abs=noise)
 
 
 @cheap_code
@@ -92,6 +95,7 @@ def test_the_evaluator_as_the_peak_on_two_devices(cli):
     assert (reset.devices, reset.plan.outputs // MIB) == (2, 4)
 
 
+@cheap_code
 def test_a_script_that_saves_checkpoints_is_planned_to_its_end_and_writes_nothing(cli):
     result = cli("check --json --set num_envs=128", SCRIPT, "ppo")
     settings = result.json["points"][0]["settings"]
@@ -111,8 +115,8 @@ def test_sac_with_max_replay_size_unset(cli):
     assert result.opened.record.runs[0].host_peak < 2 * GIB
 
 
-def test_a_script_whose_env_has_one_size_is_asked_for_a_placeholder(cli):
-    result = cli("probe", SCRIPT, "wrapped")
+def test_a_script_whose_env_has_one_size_cannot_take_another_from_jaxmem(cli):
+    result = cli("check --set num_envs=8", SCRIPT, "wrapped")
     assert result.status == 2
     assert "{num_envs}" in result.err
 
@@ -134,6 +138,7 @@ def test_an_error_while_tracing_is_the_jobs_own(cli):
 
 
 @cheap_code
+@pytest.mark.slow
 def test_preflight_raises_for_a_job_that_is_too_large_and_leaves_jax_alone(monkeypatch):
     import jax
     from brax.training.agents.ppo import train as ppo

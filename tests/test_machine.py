@@ -164,9 +164,9 @@ def test_gvisors_proc_gives_sound_readings(monkeypatch):
 
     status = memory._status
     monkeypatch.setattr(tree, "read_table", only_rss)
-    monkeypatch.setattr(memory, "_status", lambda name: status(name) if name == "VmRSS" else 0)
+    monkeypatch.setattr(memory, "_status", lambda: {b"VmRSS": status()[b"VmRSS"], b"VmSwap": 0})
     own = tree.Tree(os.getppid())
     assert own.used() >= own.high_water >= 0.9 * memory.rss()
     before = memory.rss()
     assert len(b"x" * (200 * MIB + before % 2))
-    assert memory.take_peak() > before + 150 * MIB
+    assert memory.take_peak()[1] > before + 150 * MIB
