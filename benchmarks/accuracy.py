@@ -175,7 +175,9 @@ def report(results):
     write(
         "accuracy",
         "Accuracy",
-        f"python -m benchmarks.accuracy {' '.join(sys.argv[1:])}" if is_quick else "make bench-accuracy",
+        f"python -m benchmarks.accuracy {' '.join(sys.argv[1:])}"
+        if is_quick
+        else "make bench-accuracy",
         "The truth is `VmHWM` of the plain trainer, the mean of two runs"
         + (", kept from the last full benchmark on the same stack" if is_quick else "")
         + ". The estimate is one dry run's, with no trial. The usual formula is the training"

@@ -25,7 +25,7 @@ import jaxmem
         ("run -- no-such-command", "Command not found"),
         ("run -- echo {num_envs}", "never be filled in"),
         ("probe --vary width -- echo {num_envs}", "unused"),
-        ("probe -- true", "needs a placeholder"),
+        ("probe -- true", "put a placeholder"),
         ("probe -- true {n}", "never used"),
         ("check --set num_envs=8 -- true", "cannot be applied"),
         ("report nowhere", "no record"),
@@ -88,4 +88,11 @@ def test_doctor_works_when_jax_is_broken(cli):
 
 def test_the_public_names():
     assert all(getattr(jaxmem, name) for name in jaxmem.__all__)
-    assert set(jaxmem.__all__) >= {"Job", "preflight", "estimate", "load_config", "chunked"}
+    assert set(jaxmem.__all__) >= {
+        "Job",
+        "preflight",
+        "probe",
+        "estimate",
+        "load_config",
+        "chunked",
+    }

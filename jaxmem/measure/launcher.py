@@ -102,9 +102,7 @@ class Launcher:
         if watch.state.bad_input:
             raise BadInput(watch.state.bad_input)
         if gap := watch.state.unplannable:
-            raise NoEvidence(
-                "The job uses jax.distributed, and could not be planned alone.", gap
-            )
+            raise NoEvidence("The job uses jax.distributed, and could not be planned alone.", gap)
         run, state = watch.run, watch.state
         # A dry run that only described its job has not reached the env.
         has_played = run.completed or (run.own_programs and not state.description)
