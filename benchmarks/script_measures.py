@@ -105,14 +105,16 @@ def _run_dry(job, on):
         done, seconds = _timed([*command, "--", _python(on), *job.words()], **where)
         printed = json.loads(done.stdout or "{}") if done.returncode in (0, 3, 4) else {}
         folder = printed.get("record")
-        holders = holders_of(open_record(Path(where["cwd"], folder)).record) if folder else None
+        record = open_record(Path(where["cwd"], folder)).record if folder else None
+        holders = record and holders_of(record)
     point = (printed.get("points") or [{}])[0]
     peak = point.get("device_peak_bytes" if on == CARD else "host_peak_bytes")
     if peak is None:
         return _failure(done.returncode, done.stderr + done.stdout)
     gaps = sorted({gap["code"] for gap in printed["gaps"]})
     no_line = holders.share_without_a_line if holders else 1.0
-    return {"peak": peak, "gaps": gaps, "no_line": no_line, "seconds": seconds, "json": printed}
+    needed = max(peak, record.points[0].pool_needed)
+    return {"peak": peak, "needed": needed, "gaps": gaps, "no_line": no_line, "seconds": seconds}
 
 
 def _failure(status, output):

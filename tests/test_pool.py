@@ -16,6 +16,7 @@ from jaxmem.diagnose.plan_rules import diagnose_plans
 from jaxmem.diagnose.sized_job import SizedJob
 from jaxmem.job.options import Choices, Options
 from jaxmem.job.target import Target
+from jaxmem.ledger.steps import Steps
 from jaxmem.machine import allocator, bfc
 from jaxmem.machine.allocator import ALLOCATOR, FRACTION, OLD_FRACTION, PREALLOCATE
 from jaxmem.measure.measurer import JobFacts
@@ -212,3 +213,10 @@ def test_what_each_allocator_caps_claims_and_tells_the_compiler(environ, pool, c
     assert allocator.pool_limit(1000, environ, (0, 9, 2)).bytes == pool
     assert allocator.claimed_at_start(1000, environ) == claimed
     assert allocator.compiler_limit(1000, environ, (0, 9, 2)) == compiler
+
+
+def test_a_tiny_array_that_stays_is_replayed_since_it_can_spoil_a_hole():
+    steps = Steps()
+    steps.add({1: GIB}, GIB)
+    steps.add({2: GIB}, GIB + 256)
+    assert (steps.steps[1].freed, steps.steps[1].made) == ([1], [[-1, 256], [2, GIB]])

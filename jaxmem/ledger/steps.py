@@ -44,7 +44,7 @@ class Steps:
             number, size = self._lumps.pop()
             step.freed.append(number)
             rest += size
-        if rest > MIB:
+        if rest > 0:  # even a tiny array that stays can spoil a hole
             self._lumps.append([next(self._lump_numbers), rest])
             step.made.append(self._lumps[-1])
         step.made += map(list, made.items())

@@ -94,6 +94,7 @@ class Compiling:
         if lowered is None or not lowered.is_large:
             executable = self._announced(backend, module, *args, **kwargs)
             book.look(f"compiling {name}")
+            self._before["small"] += 1
             return executable
         given = [*args, *kwargs.values()]
         options = next(it for it in given if isinstance(it, xc.CompileOptions))
