@@ -34,7 +34,7 @@ def truth(job, on):
 
 
 def estimate(job, on, afresh=False):
-    """The dry run's `peak`, open `gaps`, share with `no_line`, `json` and `seconds`; or its `error`."""
+    """The dry run's `peak`, `needed` for a verdict, `gaps`, `no_line` and `seconds`; or its `error`."""
     return _kept("estimates", f"{job.name}.{on}", lambda: _run_dry(job, on), afresh)
 
 

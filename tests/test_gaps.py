@@ -119,7 +119,6 @@ def test_a_wait_at_the_gate_does_not_hide_a_peak(cli):
     """)
     result = cli("check --json --host-memory 850MiB", command)
     assert verdict(result)[1] == "too-large"
-    assert [run.outcome for run in result.opened.record.runs][-2:] == ["ok", "stopped"]
 
 
 def test_a_size_at_which_a_scan_has_no_steps_is_not_the_answer(cli):

@@ -213,8 +213,10 @@ class Book:
         if terms.COMPILER not in found:
             self.ledger.running_peak = max(self.ledger.running_peak, total)
         waiting, scratch = self.queue.held(self._clock())
-        if queued := waiting + max(0, scratch - found.get(terms.ADDED, 0)):
-            self._offer("host_if_queued", {**found, terms.QUEUED: queued}, phase)
+        added = found.get(terms.ADDED, 0)
+        if waiting or scratch > added:
+            queued = {terms.ADDED: max(added, scratch), terms.QUEUED: waiting}
+            self._offer("host_if_queued", {**found, **queued}, phase)
 
     def _offer(self, account: str, found: dict[str, int], phase: str) -> None:
         before: Peak = getattr(self.ledger, account)

@@ -67,8 +67,9 @@ def _host(ledger: Ledger) -> tuple[Peak, list[Gap]]:
     more = peak.bytes - ledger.host.bytes
     if more < max(_LEAST_QUEUED, _LEAST_QUEUED_SHARE * peak.bytes):
         return ledger.host, []
-    terms = {**peak.terms, QUEUED: more}
-    terms[ADDED] = terms.get(ADDED, 0) + peak.terms[QUEUED] - more
+    # A trial may rule out the batches. Whether a call's scratch meets the host's peak is chance.
+    terms = {**peak.terms, QUEUED: min(more, peak.terms[QUEUED])}
+    terms[ADDED] += peak.terms[QUEUED] - terms[QUEUED]
     what = "how many calls wait their turn, each with its arguments, while Python runs ahead"
     gap = replace(unplanned("queued", "host", what, peak.source), may_save=more)
     return replace(peak, terms=terms, basis="extrapolated"), [gap]

@@ -33,6 +33,7 @@ class Dispatcher:
         self._launch, self._run, self._state, self._monitor = launch, run, state, monitor
         self._compilations = Compilations()
         self._last: dict[Peer, Program] = {}
+        self._beside: dict[int, int] = {}  # what the others held at each one's last report
         self._known: set[tuple[str, str, str | None]] = set()
 
     def handle(self, message: said.Message, peer: Peer) -> None:
@@ -192,7 +193,8 @@ class Dispatcher:
     def _on_ledger(self, ledger: Ledger, peer: Peer) -> None:
         state, run, pid = self._state, self._run, peer.pid
         before, state.ledgers[pid] = state.ledgers.get(pid), ledger
-        together = ledger.lately + self._monitor.tree.used_beside(pid)
+        earlier, self._beside[pid] = self._beside.get(pid, 0), self._monitor.tree.used_beside(pid)
+        together = ledger.lately + max(earlier, self._beside[pid])  # they may have just ended
         state.together[pid] = max(state.together.get(pid, 0), together)
         if calls := ledger.count - (before.count if before else 0):
             state.heap.append((self._monitor.elapsed, ledger.held))
