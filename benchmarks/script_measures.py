@@ -114,7 +114,15 @@ def _run_dry(job, on):
     gaps = sorted({gap["code"] for gap in printed["gaps"]})
     no_line = holders.share_without_a_line if holders else 1.0
     needed = max(peak, record.points[0].pool_needed)
-    return {"peak": peak, "needed": needed, "gaps": gaps, "no_line": no_line, "seconds": seconds}
+    room = 0 if on == CARD else sum(gap.at_most or 0 for gap in record.points[0].gaps)
+    return {
+        "peak": peak,
+        "needed": needed,
+        "room": room,
+        "gaps": gaps,
+        "no_line": no_line,
+        "seconds": seconds,
+    }
 
 
 def _failure(status, output):

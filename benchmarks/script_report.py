@@ -23,7 +23,7 @@ example with other sizes. PureJaxRL's also has its printing turned off, loses an
 waits for its result.
 
 An estimate counts as "fits" if it has no open gap and leaves {LEAST_MARGIN:.0%} of the budget free, \
-the least margin that jaxmem takes without a trial. On the card that is of the smallest pool with a \
+the least margin that jaxmem takes without a trial, and has room for its gaps of known size. On the card that is of the smallest pool with a \
 hole for each request, which may be more than the peak. Budgets are \
 {", ".join(f"{share:.0%}" for share in BELOW)} of the true peak. A job counts as `unknown` if it has \
 an open gap or no estimate, on any stack or on the card. Time is the whole command's, over what the \
@@ -61,6 +61,7 @@ class Result:
 
     def fits(self, share):
         allowed = share * self.truth["peak"] * (1 - LEAST_MARGIN)
+        allowed = min(allowed, share * self.truth["peak"] - self.estimate.get("room", 0))
         return not self.unknown and self.estimate["needed"] <= allowed
 
     def cell(self):

@@ -108,7 +108,7 @@ class Program:
     # For a GPU: the buffers that the autotuner takes at once, for each of the largest operations.
     autotuning: list[list[int]] = field(default_factory=list)
     rematerialised: bool = False
-    may_pack: int = 0  # the matrix that a CPU's product may copy, outside the plan
+    may_pack: int = 0  # what a CPU's matrix library may take, outside the plan
     gathers: list[Buffer] = field(default_factory=list)  # what it fetches from other devices
     eager: bool = False  # it is one of JAX's own operations
 

@@ -96,9 +96,7 @@ def _gaps(programs: list[Program], on_gpu: bool) -> Iterator[Gap]:
         yield unplanned("not-planned", "device", FAILED_AUTOTUNING, sites[FAILED_AUTOTUNING])
     packing = max(programs, key=lambda program: program.may_pack, default=None)
     if packing and packing.may_pack > RUNTIME:
-        what = (
-            f"a copy of a matrix of {format_size(packing.may_pack)}, which a CPU's product may make"
-        )
+        what = f"up to {format_size(packing.may_pack)} that the CPU's matrix library may take"
         gap = unplanned("foreign-call", "host", what, packing.site)
         yield replace(gap, at_most=packing.may_pack * packing.devices)
     if FOREIGN_CALLS in sites:

@@ -30,6 +30,7 @@ class Cost:
     operations: int = 0
     has_while: bool = False
     is_foreign: bool = False
+    has_products: bool = False
     weights: int = 0  # the largest matrix that rows are multiplied by
 
     def is_large(self, seconds: float = _LONG) -> bool:
@@ -53,6 +54,7 @@ def cost_of(closed: Any, known: dict[int, Cost] | None = None) -> Cost:
             + [it.largest for it in inside]
         )
         cost.weights = max([cost.weights, _weights(equation), *(it.weights for it in inside)])
+        cost.has_products |= name == "dot_general" or any(it.has_products for it in inside)
         cost.operations += sum(it.operations for it in inside)
         cost.has_while |= name == "while" or any(it.has_while for it in inside)
         cost.is_foreign |= name.startswith(_FOR_ONE_DEVICE) or any(it.is_foreign for it in inside)

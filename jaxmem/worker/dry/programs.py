@@ -18,6 +18,8 @@ from .lowering import Lowered
 from .naming import variables
 from .state import DryRun
 
+_FUSED_SCRATCH = 0.2  # of a plan; the most that the CPU's library has taken on jax 0.12.2 is 0.18
+
 
 def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> ProgramPlanned:
     executable, book = executor.xla_executable, run.book
@@ -40,6 +42,8 @@ def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> 
     program.unbuilt_constants, program.passed_constants = lowered.unbuilt, compiled.passed_constants
     program.unseen = sorted(lowered.contents.unseen) + [FAILED_AUTOTUNING] * compiled.tuning_failed
     program.may_pack = 0 if run.cards else lowered.cost.weights
+    if not run.cards and lowered.cost.has_products and jax.__version_info__ >= (0, 10):
+        program.may_pack = max(program.may_pack, int(_FUSED_SCRATCH * program.plan.bytes))
     program.compile_peak = book.ledger.start + compiled.heap[0]
     if role == "reset":
         results = zip(lowered.result_names, executor.out_handler.out_avals, strict=False)
