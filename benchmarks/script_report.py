@@ -1,5 +1,6 @@
 """The dry run's report: each job's errors, and each target beside its figure."""
 
+import re
 import statistics
 from dataclasses import dataclass
 
@@ -23,8 +24,8 @@ example with other sizes. PureJaxRL's also has its printing turned off, loses an
 waits for its result.
 
 An estimate counts as "fits" if it has no open gap and leaves {LEAST_MARGIN:.0%} of the budget free, \
-the least margin that jaxmem takes without a trial, and has room for its gaps of known size. On the card that is of the smallest pool with a \
-hole for each request, which may be more than the peak. Budgets are \
+the least margin that jaxmem takes without a trial, and has room for its gaps of known size. \
+On the card that is of the smallest pool with a hole for each request, which may be more than the peak. Budgets are \
 {", ".join(f"{share:.0%}" for share in BELOW)} of the true peak. A job counts as `unknown` if it has \
 an open gap or no estimate, on any stack or on the card. Time is the whole command's, over what the \
 plain run spent importing, tracing and compiling. A call's cost is from the difference between loops \
@@ -134,6 +135,7 @@ def jobs_table(results):
 
 def report(results, calls):
     failed = [f"- {r.job.name} on {r.on}: `{r.truth['error']}`" for r in results if not r.ran]
+    failed = [re.sub(r" \(/[^)]*\)", "", line) for line in failed]  # a path of the machine's
     write(
         "dry-run",
         "The dry run",

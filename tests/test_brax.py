@@ -54,6 +54,7 @@ def test_state_findings_name_the_path_and_the_line(huge):
 
 
 @cheap_code
+@pytest.mark.slow
 def test_a_healthy_job_fits_with_no_trial_and_no_finding_and_is_cached(cli):
     words = (
         "check --json --env-arg state_kib=300 --env-arg table_mib=4 --set use_pmap_on_reset=false"

@@ -131,6 +131,7 @@ def test_recompilation(cli, times, found):
 
 @pytest.mark.parametrize(("mode", "found"), [("gradients", True), ("rollout", False)])
 @cheap_code
+@pytest.mark.slow
 def test_simulator_gradients(cli, mode, found):
     result = cli("check --json --host-memory 1GiB", loop(mode, 200_000))
     assert result.status == 3

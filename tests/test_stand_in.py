@@ -220,8 +220,10 @@ def test_two_cards_go_by_the_fuller(card):
         make(7, on[1])
     """
     result = card("check --json", card.script(script), STAND_IN_CARDS="2", **{OLD_FRACTION: ".75"})
-    assert (result.json["verdict"], result.json["trials"][0]["outcome"]) == ("too-large", "refused")
-    assert "needs 7.00 GiB more in XLA's pool, and 5.64 GiB is free" in result.json["reason"]
+    assert (result.json["verdict"], result.json["trials"]) == ("too-large", [])
+    assert "19.0 GiB of 17.6 GiB" in result.json["reason"]
+    ran = card("run --json", card.script(script), STAND_IN_CARDS="2", **{OLD_FRACTION: ".75"})
+    assert "needs 7.00 GiB more in XLA's pool, and 5.64 GiB is free" in ran.json["reason"]
 
 
 @cuda
