@@ -18,7 +18,7 @@ from .lowering import Lowered
 from .naming import variables
 from .state import DryRun
 
-_FUSED_SCRATCH = 0.2  # of a plan; the most that the CPU's library has taken on jax 0.12.2 is 0.18
+_FUSED_SCRATCH = 0.25  # of a plan; on jax 0.12.2 estimates have been short by up to 0.23 of one
 
 
 def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> ProgramPlanned:
