@@ -187,3 +187,12 @@ def test_a_trial_rules_out_a_long_queue_only_if_it_had_none(measured, verdict):
     found = evidence(1, measured)
     found.estimate.host.terms[QUEUED] = 4 * GIB
     assert judge(found, budget()).verdict == verdict
+
+
+def test_a_trial_that_was_stopped_before_the_peak_rules_nothing_out():
+    bounded = replace(unplanned("foreign-call", "host", "a library's scratch"), at_most=4 * GIB)
+    unseen, queued = evidence(1, 1, gaps=[bounded]), evidence(1, 1)
+    queued.estimate.host.terms[QUEUED] = 4 * GIB
+    assert [judge(it, budget()).verdict for it in (unseen, queued)] == ["fits", "fits"]
+    unseen.trial.missed_the_peak = queued.trial.missed_the_peak = True
+    assert [judge(it, budget()).verdict for it in (unseen, queued)] == ["unknown", "too-large"]

@@ -74,7 +74,8 @@ def uses(evidence: Evidence, budget: Budget) -> list[Use]:
 
     planned, queued = estimate.host.bytes, estimate.host.terms.get(QUEUED, 0)
     # If calls queued at all in a trial, chance decides how many do in the next run.
-    if trial and evidence.tried and trial.host_peak < planned - queued * (1 - _HARDLY_QUEUED):
+    hardly_queued = planned - queued * (1 - _HARDLY_QUEUED)
+    if trial and evidence.is_verified and trial.host_peak < hardly_queued:
         planned -= queued
     host = max(planned, trial.host_peak + trial.host_shortfall if trial else 0)
     limit = budget.host

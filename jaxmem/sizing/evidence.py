@@ -44,7 +44,7 @@ class Evidence:
         return gaps + (self.trial.gaps if self.trial else [])
 
     def _closes(self, gap: Gap) -> bool:
-        if not (gap.closed_by_trial and self.trial and self.tried):
+        if not (gap.closed_by_trial and self.trial and self.is_verified):
             return False
         # Where NVML gives no figures, a trial cannot measure what lies outside the pool.
         return gap.account != "outside-pool" or self.trial.outside_peak is not None
