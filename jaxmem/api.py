@@ -76,9 +76,9 @@ def preflight(
     """Check that `train_fn(**settings)` fits, as `jaxmem check` would, without training here.
 
     `train_fn` is Brax's `ppo.train` (the default) or `sac.train`, any other function, a
-    `functools.partial` of one, or a `Job`. Brax's need `environment` among their arguments. The work is done in a
-    watched child process, so this process's JAX is left as it is, and the job's writes are thrown
-    away unless `allow_writes` is set.
+    `functools.partial` of one, or a `Job`. Brax's need `environment` among their arguments. The
+    work is done in a watched child process, so this process's JAX is left as it is, and the job's
+    writes are thrown away unless `allow_writes` is set.
 
     Raises:
         DoesNotFit: It needs more than the budget.

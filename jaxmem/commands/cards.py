@@ -56,9 +56,7 @@ def _answer(name: str, record: Record, folder: str | None) -> CardAnswer:
     answer = CardAnswer(name, verdict, record.reason, record.safe, record.nearest, folder)
     answer.total = record.budget.device.total if record.budget.device else None
     if point := record.point:
-        same = (point.settings, point.env_args)
-        trial = next((run for run in record.trials if (run.settings, run.env_args) == same), None)
-        accounts = uses(Evidence(point, trial), record.budget)
+        accounts = uses(Evidence(point, record.trial_of(point)), record.budget)
         # The pool is what tells cards apart, unless another account is the one that overflows.
         over = [use for use in accounts if use.share > 1] if verdict == "too-large" else []
         shown = over or accounts

@@ -31,7 +31,7 @@ def check(options: Options, listener: Listener, measurer: MakeMeasurer = ChildMe
                 )
             ]
             record.next_command = session.suggest("check", *changes)
-        elif record.verdict == "too-large" and not (record.next_command or record.trainer):
+        elif record.verdict == "too-large" and not record.trainer:
             if evident_size(options.target, Script(options.target.argv)):
                 record.next_command = session.suggest("probe")
         elif record.verdict == "fits" and session.device.is_here:

@@ -18,7 +18,7 @@ def estimate(
     listener: Listener,
     measurer: MakeMeasurer = ChildMeasurer,
 ) -> Session:
-    name, script = "num_envs", Script(options.target.argv)
+    name, script = "num_envs", Script(options.target.argv if num_envs else [])
     is_marked = options.target.placeholders == [name]
     if num_envs and (is_marked or is_the_scripts(options.target, script, name)):
         options.target, name, _ = reach(options.target, script, name)

@@ -107,11 +107,14 @@ def with_a_legal_start(sizer: Sizer, axis: Axis) -> Axis:
 def _size_error(sizer: Sizer, axis: Axis, value: int) -> str | None:
     """The job's error at that value, if it is of a kind that a wrong size causes."""
     try:
-        run = sizer.measurer.estimate(axis.size(value)).dry_run
+        return _failed_on_a_size(sizer.measurer.estimate(axis.size(value)).dry_run)
     except CannotTell:
-        run = next(reversed(sizer.session.record.runs), None)
-        if not (run and run.outcome == "error" and is_about_size(run.detail)):
-            raise
+        if error := _failed_on_a_size(next(reversed(sizer.session.record.runs), None)):
+            return error
+        raise
+
+
+def _failed_on_a_size(run: Run | None) -> str | None:
     return run.detail if run and run.outcome == "error" and is_about_size(run.detail) else None
 
 

@@ -145,6 +145,10 @@ class Record:
     def trials(self) -> list[Run]:
         return [run for run in self.runs if run.purpose == "trial"]
 
+    def trial_of(self, point: Estimate) -> Run | None:
+        same = (point.settings, point.env_args)
+        return next((run for run in self.trials if (run.settings, run.env_args) == same), None)
+
     @property
     def point(self) -> Estimate | None:
         known = self.focus is not None and 0 <= self.focus < len(self.points)

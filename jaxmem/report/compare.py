@@ -80,7 +80,7 @@ def _peaks(record: Record) -> dict[str, int]:
     run = (
         record.runs[-1]
         if record.kind == "run" and record.runs
-        else point and summary.trial_of(record, point)
+        else point and record.trial_of(point)
     )
     if run and run.outcome:
         peaks.update({"GPU pool, measured": run.pool_peak} if run.pool_peak else {})

@@ -61,7 +61,7 @@ def _sizes_chart(record: Record) -> list[Block]:
     chart = Chart("GPU pool" if on_gpu else "Host RAM", name, values[-1] >= 20 * values[0])
     chart.levels = _limits(record, on_gpu)
     for value, point in zip(values, points, strict=True):
-        peak, trial = point.pool or point.host, summary.trial_of(record, point)
+        peak, trial = point.pool or point.host, record.trial_of(point)
         title = f"{name} = {value}: "
         if peak.basis != "measured":
             chart.marks.append(Mark(value, peak.bytes, peak.basis, title + format_size(peak.bytes)))

@@ -6,7 +6,7 @@ from ..core.estimate import Estimate, spell
 from ..core.outcome import OUT_OF_MEMORY
 from ..core.program import Program
 from ..core.sizes import format_duration, format_size
-from ..record.model import Answer, Record, Run
+from ..record.model import Answer, Record
 from ..sizing.evidence import Evidence
 from ..sizing.judge import Judgement, judge
 from ..sizing.model import fit_line
@@ -80,20 +80,13 @@ def headline(record: Record) -> Headline:
     )
 
 
-def trial_of(record: Record, point: Estimate) -> Run | None:
-    same = (
-        r for r in record.trials if (r.settings, r.env_args) == (point.settings, point.env_args)
-    )
-    return next(same, None)
-
-
 def judgement_of(record: Record, point: Estimate) -> Judgement:
     budget = record.cards.get(point.card or "cpu", record.budget)
-    return judge(Evidence(point, trial_of(record, point)), budget)
+    return judge(Evidence(point, record.trial_of(point)), budget)
 
 
 def standing(record: Record, point: Estimate) -> str:
-    judgement, trial = judgement_of(record, point), trial_of(record, point)
+    judgement, trial = judgement_of(record, point), record.trial_of(point)
     if trial and trial.outcome != "ok":
         return trial.outcome or "cut short"
     if judgement.verdict == "too-large":
@@ -126,7 +119,7 @@ def points_table(record: Record) -> Table:
     columns += ["host RAM (extrapolated)"] if on_gpu else []
     rows = []
     for point in ordered_points(record):
-        trial, peak = trial_of(record, point), point.pool or point.host
+        trial, peak = record.trial_of(point), point.pool or point.host
         predicted = ("over " if point.at_least and peak.basis == "measured" else "") + format_size(
             peak.bytes
         )

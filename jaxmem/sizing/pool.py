@@ -64,7 +64,7 @@ def least_limit(ledger: Ledger, rules: PoolRules, autotunes: bool) -> int:
 
 
 def _steps(steps: list[PoolStep], autotunes: bool) -> Iterator[Step]:
-    # The smallest arrays are left out, but for one that takes the first region as they would.
+    # A job's first array is tiny, and takes the first region.
     yield [("small", 1)], []
     for step in steps:
         yield [], list(step.freed)
