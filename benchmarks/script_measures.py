@@ -63,7 +63,7 @@ def _python(on):
     return str(ROOT / VENVS[on] / "bin" / "python")
 
 
-def _variables(job, on):
+def variables_of(job, on):
     variables = {"MPLBACKEND": "agg"}
     if job.packages:
         site = site_of(_python(on), on, job.packages)
@@ -84,7 +84,7 @@ def _run_plain(job, on):
     if on == CARD:
         driver = [_python(on), ROOT / "tests/stand_in/build.py", ROOT / "build/stand-in"]
         command = [*driver, "env", f"STAND_IN_FILL={job.fill}", *command]
-    with scratch(**_variables(job, on)) as where:
+    with scratch(**variables_of(job, on)) as where:
         try:
             done, seconds = _timed(command, timeout=LONGEST_TRUTH, **where)
         except subprocess.TimeoutExpired:
@@ -101,7 +101,7 @@ def _run_plain(job, on):
 def _run_dry(job, on):
     card = ["--device", "rtx4090"] if on == CARD else []
     command = [_python(on), "-m", "jaxmem", "estimate", "--json", "--no-cache", *card]
-    with scratch(**_variables(job, on)) as where:
+    with scratch(**variables_of(job, on)) as where:
         done, seconds = _timed([*command, "--", _python(on), *job.words()], **where)
         printed = json.loads(done.stdout or "{}") if done.returncode in (0, 3, 4) else {}
         folder = printed.get("record")

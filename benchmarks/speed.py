@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -12,11 +13,14 @@ from jaxmem.core.sizes import GIB
 
 from .cases import TOY, Case
 from .harness import JAXMEM, jaxmem, mib, plain, plain_command, scratch, table, write
+from .script_jobs import JOBS
+from .script_measures import variables_of
 
 BUDGET, MARGIN = 3 * GIB, 0.1
 PROBES = 1
 CONV = Case("conv", TOY, {"num_envs": 256, "batch_size": 64, "num_evals": 3}, {"conv": True})
-MJX = (["frozen-mlp"],)
+MJX = (["frozen-mlp"], ["brax:inverted_pendulum", "--env-arg", "backend=mjx"])
+SCRIPTS = {"purejaxrl-ppo": "NUM_ENVS", "rejax-ppo": "num_envs"}
 
 
 def brief(envs):
@@ -82,6 +86,29 @@ def probing(theirs, times):
     )
 
 
+def outside_probes():
+    rows = []
+    for job in (job for job in JOBS if job.name in SCRIPTS):
+        words = "--vary", SCRIPTS[job.name], "--", sys.executable, *job.words()
+        rows.append(_cold_probe(job.name, words, variables_of(job, "pinned")))
+    playground = next(job for job in JOBS if "playground" in job.packages)
+    named = "playground:CartpoleBalance"
+    rows.append(_cold_probe(named, [named], variables_of(playground, "pinned")))
+    return (
+        "## Other people's code",
+        "Cold probes under 3 GiB. The targets: four dry runs for a script, and five minutes for"
+        " Playground. A proof is one more dry run.",
+        table(["job", "answer", "dry runs", "trials", "seconds"], rows),
+    )
+
+
+def _cold_probe(name, words, variables):
+    done = jaxmem("probe", "--host-memory", BUDGET, *words, **variables)
+    record, trials = done.record, len(done.record.trials)
+    answer = f"{record.varied} = {record.safe.changes[record.varied]:,}"
+    return [f"`{name}`", answer, len(record.runs) - trials, trials, f"{done.seconds:.0f}"]
+
+
 def cold_checks(trial_seconds):
     rows = []
     for envs in (256, 2**20):
@@ -128,6 +155,7 @@ def start_up():
 def main():
     theirs, times = baseline()
     parts = *probing(theirs, times), *cold_checks(times[256]), *repeated_checks(), *start_up()
+    parts += outside_probes()
     write("speed", "Speed", "make bench-speed", *parts)
 
 

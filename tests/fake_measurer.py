@@ -66,5 +66,8 @@ class FakeMeasurer:
         self.known[size.key] = replace(evidence, trial=run)
         return self.known[size.key]
 
+    def with_choices(self, choices):
+        return type(self)(self.job, replace(self.options, choices=choices), self.device, self.log)
+
     def close(self):
         pass

@@ -11,6 +11,7 @@ from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
 from jaxmem.worker.dry import cache
 from jaxmem.worker.dry.compiling import CHEAP_CODE
+from jaxmem.worker.dry.heaps import Heaps
 from jaxmem.worker.executables import attribute_executable, plan_of
 from jaxmem.worker.gate import keep_whole_stacks, numpy_copies
 from jaxmem.worker.jaxprs import Contents, listed, passed_constants
@@ -80,6 +81,42 @@ def test_jaxs_own_cache_does_not_hide_the_compilers_heap(cli):
     log = (cli.folder / result.json["record"] / "runs/01-plan.log").read_text()
     assert "Finished XLA compilation" in log
     assert "cache hit" not in log
+
+
+def test_a_heap_is_known_only_for_a_like_program_at_the_same_turn():
+    first = Heaps({})
+    keys = [first.next("step", 1000, 0)[0] for _ in range(2)]
+    known = dict(zip(keys, ([100, 50, 20], [10, 5, 2]), strict=True))
+    longer = Heaps(known)
+    assert [longer.next("step", 1040, 0)[1] for _ in range(3)] == [[104, 52, 21], [11, 6, 3], None]
+    assert Heaps(known).next("step", 980, 0)[1] == [100, 50, 20]
+    for other in (("step", 1100, 0), ("step", 1000, 8), ("reset", 1000, 0)):
+        assert Heaps(known).next(*other)[1] is None
+
+
+def test_later_sizes_compile_the_same_program_once(cli):
+    script = cli.script(
+        """
+import jax, jax.numpy as jnp
+num_envs = 1024
+@jax.jit
+def step(x, rate):
+    return jnp.sort(jnp.outer(x, x)).sum(0), rate
+for times, rate in ((1, 0.5), (1, jnp.float32(0.5)), (2, 0.5)):
+    step(jnp.ones(times * num_envs), rate)
+"""
+    )
+    opened = cli("estimate --json --no-cache --num-envs 2048,4096", script).opened
+    compiled = [
+        sum(it["name"] == "step" for it in opened.timelines[run.name].of_kind("compiled"))
+        for run in opened.record.runs
+    ]
+    small, large = (
+        sorted({it.plan.bytes for it in point.programs if it.name == "step"})
+        for point in opened.record.points
+    )
+    assert compiled == [3, 2]
+    assert (len(large), large[0]) == (2, small[1])
 
 
 def test_every_closed_over_table_is_counted_once():

@@ -36,13 +36,14 @@ def add_findings(session: Session, found: list[Finding]) -> None:
     )
 
 
-def advise_on_plans(sizer: Sizer, size: Size) -> None:
+def advise_on_plans(sizer: Sizer, size: Size, proves: bool = True) -> None:
     session, evidence = sizer.session, sizer.estimate(size)
     record, estimate = session.record, evidence.estimate
     record.focus = next(i for i, it in enumerate(record.points) if it is estimate)
     record.fix_commands = {}
     job = _sized(session, estimate, sizer.describe(size).trainer)
-    proven = map(Prover(sizer, size, job).prove, diagnose_plans(job))
+    prover = Prover(sizer, size, job)
+    proven = (prover.prove(it) if proves else it.finding for it in diagnose_plans(job))
     found = with_largest_buffers(job, list(filter(None, proven)))
     if evidence.dry_run:
         found[:0] = recompilation(session.timelines[evidence.dry_run.name])

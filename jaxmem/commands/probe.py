@@ -130,13 +130,14 @@ def _along(sizer: Sizer, axis: Axis) -> None:
     def before_trial(value: int) -> None:
         _require_the_value_to_matter(sizer, axis)
         record.findings = []
-        advise_on_plans(sizer, axis.size(value))
+        advise_on_plans(sizer, axis.size(value), proves=False)  # the trial may be the last word
 
     value = find_largest(sizer, axis, before_trial)
+    record.findings = []
     if value is None:
-        record.findings = []
         _explain_none(sizer, axis)
         return
+    advise_on_plans(sizer, axis.size(value))
     judgement = sizer.judge(sizer.estimate(axis.size(value)))
     if judgement.verdict_with_margin != "fits":
         session.conclude(judgement, judgement.verdict_with_margin)

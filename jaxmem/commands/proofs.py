@@ -61,7 +61,7 @@ class Prover:
                     fixed = replace(
                         choices, chunk=remedy.chunk or choices.chunk, donate=remedy.donate
                     )
-                    with contextlib.closing(sizer.measurer_with(fixed)) as measurer:
+                    with contextlib.closing(sizer.measurer.with_choices(fixed)) as measurer:
                         self._planned[str(remedy)] = measurer.estimate(size)
             finally:
                 for run in record.runs[count:]:

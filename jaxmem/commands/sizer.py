@@ -1,10 +1,9 @@
 """Ask a measurer, keep its answers in the record, and have them judged."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ..devices.base import Device
-from ..job.options import Choices, Options
+from ..job.options import Options
 from ..measure.measurer import JobFacts, Measurer, RunLog, Size
 from ..sizing.evidence import Evidence
 from ..sizing.judge import Judgement, judge
@@ -35,13 +34,6 @@ class Sizer:
         session.record.points.clear()
         for run in session.record.trials:
             run.purpose = "plan"  # it verifies nothing now
-
-    def measurer_with(self, choices: Choices) -> Measurer:
-        """For the same job with other choices. The caller closes it."""
-        session = self.session
-        return self._make_measurer(
-            replace(session.options, choices=choices), session.device, session
-        )
 
     def describe(self, size: Size) -> JobFacts:
         facts, record = self.measurer.describe(size), self.session.record

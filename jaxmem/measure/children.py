@@ -6,7 +6,7 @@ from ..core.errors import BadInput, CannotTell, NoEvidence
 from ..core.estimate import QUEUED, Estimate, spell
 from ..core.gap import Gap
 from ..devices.base import Device
-from ..job.options import Options
+from ..job.options import Choices, Options
 from ..protocol import Mode
 from ..sizing.evidence import Evidence, plan_shortfall
 from ..source.script import not_applicable
@@ -42,6 +42,11 @@ class ChildMeasurer:
         waiting, self._waiting = self._waiting, None
         if waiting:
             self._launcher.finish(waiting[1])
+
+    def with_choices(self, choices: Choices) -> "ChildMeasurer":
+        other = ChildMeasurer(replace(self._options, choices=choices), self._device, self._log)
+        other._launcher.heaps = self._launcher.heaps
+        return other
 
     def describe(self, size: Size) -> JobFacts:
         if size.process.key not in self._facts:

@@ -49,16 +49,14 @@ class Launcher:
         self._options, self._device, self._log = options, device, log
         self.activity = ""  # shown beside the job's phase
         self._autotunes = not Host().is_wsl
-        self._heaps: dict[str, list[int]] = {}
+        self.heaps: dict[str, list[int]] = {}  # as the first dry run of each program measured them
 
     def size(
         self, mode: Mode, target: Target, choices: Choices, shortens: bool = False, **launch: Any
     ) -> Watch:
         """Start a dry run or a trial."""
         options, device, budget = self._options, self._device, self._device.budget
-        task = Task(
-            mode, target, choices, device.needed, shortens=shortens, heaps=dict(self._heaps)
-        )
+        task = Task(mode, target, choices, device.needed, shortens=shortens, heaps=dict(self.heaps))
         task.cache, task.autotune = self._cache, self._autotunes
         task.devices, task.room = budget.devices, min(budget.host.bytes, budget.machine.bytes)
         if budget.device:
@@ -91,7 +89,7 @@ class Launcher:
     def finish(self, watch: Watch) -> None:
         watch.close()
         for ledger in watch.state.ledgers.values():
-            self._heaps = {**ledger.heaps, **self._heaps}
+            self.heaps = {**ledger.heaps, **self.heaps}
         try:
             self.follow(watch.state)
         except BadInput as error:

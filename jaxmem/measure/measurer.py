@@ -93,6 +93,9 @@ class Measurer(Protocol):
     def trial(self, size: Size) -> Evidence:
         """The evidence with a trial, if one can run here."""
 
+    def with_choices(self, choices: Choices) -> "Measurer":
+        """For the same job with other choices. The caller closes it."""
+
     def close(self) -> None: ...
 
 

@@ -34,23 +34,28 @@ def _installation() -> bytes:
     return hashlib.sha256(text + b"".join(source.read_bytes() for source in sources)).digest()
 
 
-def _key(module: Any, facts: Any) -> str:
+def digest_of(module: Any) -> bytes:
+    digest = hashlib.sha256()
+    module.operation.write_bytecode(SimpleNamespace(write=digest.update))
+    return digest.digest()
+
+
+def _key(digest: bytes, facts: Any) -> str:
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     config = sorted((name, str(value)) for name, value in jax.config.values.items())
-    digest = hashlib.sha256(_installation() + repr((facts, variables, config)).encode())
-    module.operation.write_bytecode(SimpleNamespace(write=digest.update))
-    return digest.hexdigest()
+    rest = repr((facts, variables, config)).encode()
+    return hashlib.sha256(_installation() + digest + rest).hexdigest()
 
 
 class Cache:
     """Any fault of the cache is a miss. Entries are replaced whole, so no lock is needed."""
 
-    def __init__(self, task: Task | None, module: Any, facts: Any) -> None:
+    def __init__(self, task: Task | None, digest: bytes, facts: Any) -> None:
         self.is_exact = False  # the heap was measured, and not taken from another size
         self._path: Path | None = None
         if task and task.cache:
             with contextlib.suppress(Exception):
-                self._path = Path(task.cache, f"{_key(module, (facts, task.autotune))}.json")
+                self._path = Path(task.cache, f"{_key(digest, (facts, task.autotune))}.json")
 
     def _checksum(self, body: bytes) -> bytes:
         return hashlib.sha256(os.fsencode(str(self._path)) + body).hexdigest().encode()

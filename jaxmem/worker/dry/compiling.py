@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import weakref
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,8 @@ from .. import failures, memory
 from ..channel import send
 from ..gate import announcing, identify
 from ..jaxprs import passed_constants
-from .cache import Cache
+from .cache import Cache, digest_of
+from .heaps import Heaps
 from .lowering import Lowered, by_module
 from .shardings import Shardings
 from .state import DryRun, own
@@ -40,6 +40,7 @@ class Compiled:
     stored: Program | None = None  # what the cache knew of it
     heap: Heap = (0, 0, 0)
     tuning_failed: bool = False
+    executable: Any = None
 
 
 class StandIn:
@@ -66,7 +67,11 @@ class StandIn:
 
     @property
     def real(self) -> Any:
-        self._real = self._real or self._compile()
+        return self.take(None)
+
+    def take(self, same: Any) -> Any:
+        """The real executable. `same` is one that was compiled from the same program."""
+        self._real = self._real or same or self._compile()
         return self._real
 
     def __getattr__(self, name: str) -> Any:
@@ -79,7 +84,8 @@ class Compiling:
     def __init__(self, run: DryRun) -> None:
         self._run, self._plain = run, compiler.compile_or_get_cached
         self._announced = announcing(self._plain, sizing=True)
-        self._before: Counter[str] = Counter()
+        self._heaps = Heaps(run.task.heaps)
+        self._alive: weakref.WeakValueDictionary[bytes, Compiled] = weakref.WeakValueDictionary()
         self._owed_in_use = 0
 
     def install(self) -> None:
@@ -94,26 +100,26 @@ class Compiling:
         if lowered is None or not lowered.is_large:
             executable = self._announced(backend, module, *args, **kwargs)
             book.look(f"compiling {name}")
-            self._before["small"] += 1
+            self._heaps.before["small"] += 1
             return executable
         given = [*args, *kwargs.values()]
         options = next(it for it in given if isinstance(it, xc.CompileOptions))
         devices = list(next(it for it in given if isinstance(it, xc.DeviceList)))
         book.ledger.start, idle = book.ledger.start or start, memory.idle_heap()
         constants = sum(c.bytes for c in lowered.contents.constants) if lowered.contents else 0
-        # What was compiled before leaves heap that this compilation reuses.
-        kind = f"{name} {lowered.cost.operations} {constants}"
-        self._before[kind] += 1
-        facts = (sorted(self._before.items()), options.env_option_overrides)
-        cache = Cache(self._run.task if len(devices) == 1 else None, module, facts)
+        key, known = self._heaps.next(name, lowered.cost.operations, constants)
+        task, digest = self._run.task, digest_of(module)
+        facts = (sorted(self._heaps.before.items()), options.env_option_overrides)
+        cache = Cache(task if len(devices) == 1 else None, digest, facts)
         compiled = lowered.compiled = Compiled(cache, passed_constants(module))
-        key = f"{kind} {self._before[kind]}"
-        known = self._run.task.heaps.get(key)
+        # JAX compiles a program again if only the weak types of its arguments have changed.
+        digest += options.SerializeAsString()
+        twin = self._alive.get(digest) if known and task.card != "here" else None
         if found := cache.restore():
             (compiled.stored, known), book.ledger.cached = found, True
         elif known and not self._run.cards and not eager:
             options.env_option_overrides = [*options.env_option_overrides, *CHEAP_CODE.items()]
-        elif not self._run.cards or self._run.task.card == "absent":
+        elif task.card != "here" and not twin:
             known = None
         weak = weakref.ref(module)  # JAX keeps the executable for as long as the module lives
 
@@ -125,11 +131,13 @@ class Compiling:
         executable = StandIn(
             devices, lambda: announcing(for_target, True)(backend, weak()), lowered.shardings
         )
-        real = None if found else executable.real
+        if not found:
+            compiled.executable = executable.take(twin and twin.executable)
+            self._alive[digest] = compiled
         compiled.heap = self._enter(name, start, idle, known)
         book.ledger.heaps[key] = list(compiled.heap)
         cache.is_exact = not known and not compiled.tuning_failed
-        return real if real and not self._run.cards else executable
+        return executable if found or self._run.cards else compiled.executable
 
     def _enter(self, name: str, start: int, was_idle: int, known: list[int] | None) -> Heap:
         """`known` is what a full compilation took, if this one was cheaper or left out."""
