@@ -115,7 +115,9 @@ def main():
     if len(results) == len(CASES) and QUICK not in sys.argv:
         rows = (f"  {json.dumps(r.case.name)}: {[p >> 20 for p in r.peaks]}" for r in results)
         TRUTHS.write_text("{\n" + ",\n".join(rows) + "\n}\n")
-        scenarios.report(results)
+        scenarios.write_rewards(results)
+    if len(results) == len(CASES):
+        scenarios.fill_tables(results)
 
 
 def cases_table(results):

@@ -35,9 +35,9 @@ def _version(asked: bool) -> None:
 def _root(
     version: bool = typer.Option(False, "--version", callback=_version, help="Show the version."),
 ) -> None:
-    """Will a JAX training job fit in memory, what is the most that fits, and where does it go?
+    """Find whether a JAX job fits in memory, the largest size that does, and what holds it.
 
-    Start with: jaxmem probe frozen-conv --host-memory 3GiB
+    Start with: jaxmem check -- python train.py
     """
 
 

@@ -33,8 +33,8 @@ def _options(
         str | None,
         typer.Argument(
             metavar="JOB",
-            help="A scenario, brax:NAME, playground:NAME, file.py:name or module:name; or end the"
-            " line with `-- python train.py ...`.",
+            help="Your command, last on the line: `-- python train.py ...`. Or a named job: a"
+            " scenario, brax:NAME, playground:NAME, file.py:name or module:name.",
             show_default=False,
         ),
     ] = None,
@@ -48,7 +48,9 @@ def _options(
     env_arg: Annotated[
         list[str] | None, option("Pass an argument to the env.", "NAME=VALUE")
     ] = None,
-    trainer: Annotated[str | None, option("ppo (the default) or sac.", "NAME")] = None,
+    trainer: Annotated[
+        str | None, option("For a named env: ppo (the default) or sac.", "NAME")
+    ] = None,
     chunk: Annotated[
         int | None, option("Step and reset a Brax or Playground env N at a time.", "N")
     ] = None,
@@ -59,14 +61,15 @@ def _options(
         str | None, option("Budget of XLA's pool on each GPU.", "SIZE")
     ] = None,
     device: Annotated[
-        list[str] | None, option("A card to plan for (see `jaxmem list`), several, or cpu.", "CARD")
+        list[str] | None,
+        option("Cards to plan for, as in t4,h100 (see `jaxmem list`); or cpu.", "CARD"),
     ] = None,
-    devices: Annotated[int | None, option("Train on this many devices.", "N")] = None,
+    devices: Annotated[int | None, option("Let the job see this many devices.", "N")] = None,
     margin: Annotated[
         str, option("Share of the budget to leave free. Default: 10%.", "SHARE")
     ] = "10%",
     timeout: Annotated[
-        str | None, option("How long each plan or trial may take, or a run.", "TIME")
+        str | None, option("Time limit for each run of the job, as in 30m.", "TIME")
     ] = None,
     out: Annotated[
         Path | None, option("The record's folder. Default: a new one under reports/.", "DIR")
@@ -138,7 +141,7 @@ def _sizing_options(
         bool,
         typer.Option(
             "--assume-steady",
-            help="Trust that a script with flat memory needs no more after it was stopped.",
+            help="If a long script is stopped with flat memory, trust that the rest needs no more.",
         ),
     ] = False,
     allow_writes: Annotated[
