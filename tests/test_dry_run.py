@@ -155,14 +155,25 @@ jax.jit(talk)(w)
 
 
 def test_a_closed_over_table_costs_what_it_does_in_a_real_run(cli):
+    """It is 98 MiB more if no garbage is collected between its copy and the compilation."""
     source = """
-        import jax, jax.numpy as jnp, numpy as np
+        import gc, sys, jax, jax.numpy as jnp, numpy as np
+        gc.disable()
+        rows = jnp.arange(50_000)
         table = jnp.asarray(np.random.default_rng(0).random((100_000, 256), np.float32))
-        jax.jit(lambda rows: table[rows].sum())(jnp.arange(50_000)).block_until_ready()
+        if "collect" in sys.argv:
+            table.block_until_ready(), jnp.arange(3).block_until_ready(), gc.collect()
+        jax.jit(lambda rows: table[rows].sum())(rows).block_until_ready()
     """
-    (point,) = cli("estimate --json", cli.script(source)).json["points"]
-    real = cli("run --json", cli.script(source)).json["host_peak_bytes"]
-    assert point["host_peak_bytes"] == pytest.approx(real, rel=0.08)
+    point = cli("estimate --json", cli.script(source)).opened.record.point
+    (gap,) = point.gaps
+    least, most = (
+        cli("run --json", cli.script(source), word).json["host_peak_bytes"]
+        for word in ("collect", "leave")
+    )
+    assert (gap.code, gap.at_most) == ("may-grow", pytest.approx(102_400_000, rel=0.01))
+    assert point.host.bytes == pytest.approx(least, rel=0.08)
+    assert point.host.bytes + gap.at_most == pytest.approx(most, rel=0.08)
 
 
 def test_preflight_takes_any_callable():

@@ -36,6 +36,16 @@ def test_an_array_that_no_call_sees_is_a_peak_too():
     assert book.so_far().host.bytes == 10 * GIB
 
 
+@pytest.mark.parametrize(("calls_between", "room"), [(0, [GIB]), (1, [])])
+def test_a_copied_numpy_array_may_linger_until_the_next_call(calls_between, room):
+    book = Book(StillProcess())
+    book.linger(GIB, book.own_calls)
+    for _ in range(calls_between):
+        book.call(Program("small", Plan(0, 0, 0, 0)), False, [0], 0)
+    book.look("compiling step")
+    assert [gap.at_most for gap in estimate_process(book.so_far(), []).gaps] == room
+
+
 def test_the_pool_is_the_fullest_cards():
     book = Book(StillProcess())
     kept = [book.add(hollow(GIB, on, on_card=True)) for on in [(0, 1), (1,), (1,)]]

@@ -43,6 +43,7 @@ class Ledger:
     in_use: int = 0  # now, of host RAM
     untouched: int = 0  # what malloc has handed out and nothing has written to yet
     running_peak: int = 0  # the host's highest point outside compilation
+    if_lingering: int = 0  # that of compilation, if JAX still holds an array that it has copied
     start: int = 0  # RSS before the first large compilation
     idle_heap: int = 0
     # What compiling each program cost, as `ProgramPlanned.heap`. A later size reuses it.

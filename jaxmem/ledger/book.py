@@ -73,6 +73,8 @@ class Book:
         self.real = 0  # arrays that are in RSS, whichever account they belong to
         self.pools: Counter[int] = Counter()
         self.calls = 0
+        self.own_calls = 0  # those that are not of JAX's own operations
+        self._lingering = 0
         self._process, self._clock = process, clock
         self._course, self._numbers, self._layouts = (
             Course(),
@@ -112,6 +114,14 @@ class Book:
             if block.from_host:
                 self.queue.keep(block.size * len(block.devices), block.read_by)
 
+    def linger(self, size: int, copied_at: int) -> None:
+        """The job has dropped a NumPy array that it gave to JAX after `copied_at` own calls.
+
+        JAX lets go of it only at a later call, or when Python happens to collect garbage.
+        """
+        if copied_at == self.own_calls:
+            self._lingering = max(self._lingering, size)
+
     def _count(self, block: Block, sign: int) -> None:
         self._layouts.count(block, sign)
         whole = sign * block.size * len(block.devices)
@@ -142,6 +152,8 @@ class Book:
         with self.lock:
             self.calls += 1
             now, phase = self.look()[0], f"running {program.name}"
+            if not program.eager:
+                self.own_calls, self._lingering = self.own_calls + 1, 0
             self._layouts.on_call(self._listed.values())
             if on_card:
                 self._note_highest(devices, program.plan.added)
@@ -212,6 +224,8 @@ class Book:
         self.ledger.lately = max(self.ledger.lately, total)
         if terms.COMPILER not in found:
             self.ledger.running_peak = max(self.ledger.running_peak, total)
+        else:
+            self.ledger.if_lingering = max(self.ledger.if_lingering, total + self._lingering)
         waiting, scratch = self.queue.held(self._clock())
         added = found.get(terms.ADDED, 0)
         if waiting or scratch > added:

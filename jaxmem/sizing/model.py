@@ -35,7 +35,7 @@ def estimate_process(
     always["constants too large to build (extrapolated)"] = EMBEDDED_COPIES * unbuilt
     host, gaps = _host(ledger)
     estimate = Estimate({}, _tidy(replace(host, terms={**host.terms, **always})), programs)
-    estimate.add_gaps([*gaps, *_gaps(programs, gpu is not None)])
+    estimate.add_gaps([*gaps, *_lingering(ledger, host), *_gaps(programs, gpu is not None)])
     estimate.cached, estimate.course = ledger.cached, ledger.course
     estimate.embeds_constants = not any(program.passed_constants for program in programs)
     estimate.process_start, estimate.idle_heap = ledger.start, ledger.idle_heap
@@ -73,6 +73,16 @@ def _host(ledger: Ledger) -> tuple[Peak, list[Gap]]:
     what = "how many calls wait their turn, each with its arguments, while Python runs ahead"
     gap = replace(unplanned("queued", "host", what, peak.source), may_save=more)
     return replace(peak, terms=terms, basis="extrapolated"), [gap]
+
+
+def _lingering(ledger: Ledger, host: Peak) -> Iterator[Gap]:
+    """It is chance, so one trial does not rule it out."""
+    if (more := ledger.if_lingering - host.bytes) >= _LEAST_QUEUED:
+        what = (
+            f"whether JAX still holds {format_size(more)} of a NumPy array that it has copied,"
+            " while the next program compiles"
+        )
+        yield Gap("may-grow", "host", what, "Raise the budget by that much.", at_most=more)
 
 
 def _pool_needed(ledger: Ledger, rules: PoolRules | None, autotunes: bool) -> int:

@@ -16,7 +16,7 @@ from jax._src import dispatch
 from jax._src.interpreters import pxla
 from jax._src.lib import xla_client as xc
 
-from ...ledger.book import LISTED, Block
+from ...ledger.book import LISTED, Block, Book
 from .. import frames
 from ..gate import numpy_copies
 from ..jaxprs import holds_bytes
@@ -101,6 +101,13 @@ def block_for(run: DryRun, aval: Any, sharding: Any, site: str | None) -> Block:
     return Block(size, devices, aval.shape, aval.dtype, site, on_card, len(sharding.device_set))
 
 
+def _when_dropped(source: Any, book: Book) -> None:
+    owner = np.asarray(source)
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    weakref.finalize(owner, book.linger, owner.nbytes, book.own_calls).atexit = False
+
+
 def _lies_on(x: Any, device: Any, like: Any) -> bool:
     is_one = type(x) is Array and x.sharding.device_set == {device}
     return is_one and x.sharding.memory_kind == like.memory_kind
@@ -157,6 +164,8 @@ class Transfers:
         if block.size > LARGE_ARRAY or is_hollow(xs[0]):
             block.holds_bytes = block.from_host and holds_bytes(xs[0])
             block.is_hollow = block.on_card or not block.from_host or numpy_copies(xs, True) > 0
+            if block.from_host and block.is_hollow:
+                _when_dropped(xs[0], book)
         # A shard that is on its device already is not copied.
         stays = [_lies_on(x, to, sharding) for x, to in zip(xs, devices, strict=True)]
         stays = [it and not all(stays) and not more.get("force_copy") for it in stays]
