@@ -24,6 +24,7 @@ from jaxmem.record.timeline import Timeline
 from jaxmem.sizing.model import estimate_process
 from jaxmem.supervise.compilations import Compilations
 from jaxmem.trainers import Trainer
+from jaxmem.worker.dry.naming import variables
 from jaxmem.worker.executables import attribute_executable, plan_of
 from jaxmem.worker.jaxprs import holds_bytes
 from jaxmem.worker.signatures import signature_of
@@ -215,6 +216,14 @@ def test_arrays_that_the_job_holds(held, code, said):
     (found,) = findings_of(Estimate({}, peak))
     assert (found.code, found.source, found.bytes) == (code, "train.py:3", GIB)
     assert said in found.message + found.fix
+
+
+def test_an_array_that_only_a_library_holds_gets_the_line_that_called_it():
+    def made_by_numpy():
+        return np.fromfunction(lambda *_: variables()[1], (4321, 1024))
+
+    (array,) = [it for it in made_by_numpy() if 4321 in it.shape]
+    assert array.source.endswith(f"test_causes.py:{made_by_numpy.__code__.co_firstlineno + 1}")
 
 
 def test_calls_that_queue():

@@ -60,7 +60,8 @@ def _set_at(frame: types.FrameType, variable: str) -> str | None:
     code = frame.f_code
     lines = _assignments(code).get(variable) or [code.co_firstlineno]
     line = max((line for line in lines if line <= (frame.f_lineno or 0)), default=lines[-1])
-    return frames.user_line([(code.co_filename, line)])
+    callers = ((it.f_code.co_filename, it.f_lineno) for it in frames.stack(frame))
+    return frames.user_line([(code.co_filename, line), *callers])
 
 
 def _is_a_name(key: Any) -> bool:
@@ -88,16 +89,14 @@ def variables() -> tuple[dict[Block, str], list[Buffer]]:
     """The shortest name of each block, and the NumPy arrays. The user's own variables come first."""
     stack = [f for f in frames.stack(_job_frame()) if not frames.is_plumbing(f.f_code.co_filename)]
     stack.sort(key=lambda frame: frames.is_library(frame.f_code.co_filename))
-    waiting: deque[tuple[str, Any]] = deque()
-    owners: dict[str, types.FrameType] = {}
+    waiting: deque[tuple[types.FrameType, str, Any]] = deque()
     for frame in stack:
         with locals_of(frame) as found:
-            owners = dict.fromkeys(found, frame) | owners
-            waiting.extend(item for item in list(found.items()) if not item[0].startswith("__"))
+            waiting.extend((frame, *it) for it in list(found.items()) if not it[0].startswith("__"))
     names, in_numpy, seen = dict[Block, str](), list[Buffer](), set[int]()
     sampled: dict[str, bool] = {}
     while waiting and len(seen) < _MOST_VISITED:
-        name, value = waiting.popleft()
+        frame, name, value = waiting.popleft()
         if id(value) in seen:
             continue
         seen.add(id(value))
@@ -106,17 +105,16 @@ def variables() -> tuple[dict[Block, str], list[Buffer]]:
                 names.setdefault(block, name)
         elif type(value) is np.ndarray:
             if isinstance(value.base, np.ndarray):
-                waiting.append((name, value.base))
+                waiting.append((frame, name, value.base))
             elif value.base is None and value.nbytes >= LISTED:
                 variable = name.replace("[", ".").partition(".")[0]
-                site = _set_at(owners[variable], variable) if variable in owners else None
-                in_numpy.append(buffer_of(value, NUMPY, name, site))
+                in_numpy.append(buffer_of(value, NUMPY, name, _set_at(frame, variable)))
                 if name not in sampled:
                     sampled[name] = value.dtype.kind == "f" and holds_bytes(value)
                 in_numpy[-1].traits += ["bytes"] * sampled[name]
         else:
             with contextlib.suppress(Exception):  # it has no attributes, or changes as it is read
-                waiting.extend(_parts(name, value))
+                waiting.extend((frame, *part) for part in _parts(name, value))
     return names, in_numpy
 
 
