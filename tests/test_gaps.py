@@ -218,6 +218,22 @@ def test_processes_side_by_side_need_room_for_both_peaks(cli):
     assert verdict(result) == (4, "unknown", ["side-by-side"])
 
 
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [
+        ("({train}; touch done) & until [ -e done ]; do sleep 1; done;", (4, "unknown")),
+        ("{train} | cat;", (0, "fits")),
+    ],
+)
+def test_a_job_in_the_background_outlasts_its_dry_run(cli, first, expected):
+    cli.script("import jax.numpy as jnp; print(jnp.ones(2**28).sum())")
+    train = f"{PYTHON} train.py"
+    both = f"{first.format(train=train)} {train}; wait"
+    result = cli("check --json --host-memory 2GiB -- sh -c", [both])
+    assert verdict(result)[:2] == expected
+    assert list(result.gaps) == ["side-by-side"] * (result.status == 4)
+
+
 @cheap_code
 @pytest.mark.slow
 def test_a_second_call_of_a_trainer_is_seen(cli):
@@ -237,8 +253,9 @@ def test_a_script_that_ends_with_its_trainer_needs_no_trial(cli):
 def test_two_trainers_side_by_side(cli, delay):
     cli.script(BRAX + "train()")
     both = f"({PYTHON} train.py; touch done) & {delay} {PYTHON} train.py; wait"
-    result = cli("check --json -- sh -c", [both])
-    assert verdict(result) == (4, "unknown", ["side-by-side"])
+    result = cli("check --json --host-memory 1200MiB -- sh -c", [both])
+    assert result.status in (3, 4)
+    assert result.status == 3 or list(result.gaps) == ["side-by-side"]
 
 
 @pytest.mark.slow

@@ -84,9 +84,7 @@ def _cut_short(watch: Watch, device: Device, steady: bool) -> Iterator[Gap]:
 def _side_by_side(watch: Watch, estimate: Estimate, device: Device) -> Iterator[Gap]:
     """Each process has a ledger of its own, and nothing says how their peaks fall together."""
     ledgers, lives = watch.state.ledgers, watch.monitor.tree.lives
-    groups = overlapping(
-        {pid: lives[pid] for pid in lives if pid in ledgers and ledgers[pid].count}
-    )
+    groups = overlapping(watch, {pid for pid, ledger in ledgers.items() if ledger.count})
     if groups and device.card:
         remedy = "Size each by itself, with its share of the memory."
         yield Gap("side-by-side", "device", "the pools of processes that share a card", remedy)

@@ -86,11 +86,7 @@ def _stopped(watch: Watch, device: Device, steady: bool) -> Iterator[Gap]:
 def _side_by_side(watch: Watch, device: Device) -> Iterator[Gap]:
     """Processes that train at the same time may reach their peaks together in another run."""
     state = watch.state
-    lives = {pid: life for pid, life in watch.monitor.tree.lives.items() if pid in state.training}
-    if state.trainer_had_company and state.trainer_peer and state.trainer_peer.pid in lives:
-        pid = state.trainer_peer.pid  # at full length it outlasts what the others go on to start
-        lives[pid] = replace(lives[pid], last_seen=math.inf)
-    if not (groups := overlapping(lives)):
+    if not (groups := overlapping(watch, state.training)):
         return
     alone = "Size each by itself, with its share of the memory."
     if state.trainer_peer and any(state.trainer_peer.pid in group for group in groups):
@@ -111,8 +107,18 @@ def _side_by_side(watch: Watch, device: Device) -> Iterator[Gap]:
         yield Gap("side-by-side", "host", what, remedy, at_most=more)
 
 
-def overlapping(lives: dict[int, Life]) -> list[dict[int, Life]]:
-    """The groups of processes that were alive at one time."""
+def overlapping(watch: Watch, training: set[int]) -> list[dict[int, Life]]:
+    """The groups of these processes that may be alive at one time.
+
+    One that was shortened while a `sleep` or the like ran would outlast what is started after that.
+    """
+    lives = {
+        pid: replace(life, last_seen=math.inf)
+        if watch.state.company.get(pid, set()) - training
+        else life
+        for pid, life in watch.monitor.tree.lives.items()
+        if pid in training
+    }
     groups = [
         {pid: it for pid, it in lives.items() if it.first_seen <= life.first_seen <= it.last_seen}
         for life in lives.values()

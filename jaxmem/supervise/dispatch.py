@@ -110,7 +110,7 @@ class Dispatcher:
                 self._on_ledger(ledger, peer)
             case said.TrainerReturned():
                 state.returned, state.trainer_programs = message, list(run.programs)
-                state.trainer_had_company = bool(monitor.tree.beside(peer.pid))
+                state.company[peer.pid] = monitor.tree.beside(peer.pid)
             case said.WriteRefused(path):
                 state.refused_write = state.refused_write or path
             case said.Failure():
@@ -194,14 +194,24 @@ class Dispatcher:
         state, run, pid = self._state, self._run, peer.pid
         before, state.ledgers[pid] = state.ledgers.get(pid), ledger
         earlier, self._beside[pid] = self._beside.get(pid, 0), self._monitor.tree.used_beside(pid)
-        together = ledger.lately + max(earlier, self._beside[pid])  # they may have just ended
-        state.together[pid] = max(state.together.get(pid, 0), together)
+        # Helpers may have just ended. Another trainer's passing peak is left to `side-by-side`.
+        others = (min if self._trains_beside_another(pid) else max)(earlier, self._beside[pid])
+        state.together[pid] = max(state.together.get(pid, 0), ledger.lately + others)
         if calls := ledger.count - (before.count if before else 0):
             state.heap.append((self._monitor.elapsed, ledger.held))
             state.calls_since_new += calls
             state.program_at, run.gated = time.monotonic(), True
             run.calls.update(ledger.calls)
+            state.company[pid] = self._monitor.tree.beside(pid)
         state.last_site = ledger.site or state.last_site
+
+    def _trains_beside_another(self, pid: int) -> bool:
+        lives = self._monitor.tree.lives
+        return pid in lives and any(
+            other != pid and ledger.count and lives[other].last_seen >= lives[pid].first_seen
+            for other, ledger in self._state.ledgers.items()
+            if other in lives
+        )
 
     def _on_own_program(self, program: Program, peer: Peer, doing: str) -> None:
         self._run.own_programs += 1

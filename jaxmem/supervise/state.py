@@ -34,7 +34,6 @@ class JobState:
     proceed: Proceed | None = None
     returned: TrainerReturned | None = None
     trainer_programs: list[Program] = field(default_factory=list)  # those up to its return
-    trainer_had_company: bool = False  # when it returned, something else was running
 
     # Its processes, by id.
     with_jax: set[int] = field(default_factory=set)
@@ -42,6 +41,7 @@ class JobState:
     failures: dict[int, tuple[Failure, float]] = field(default_factory=dict)  # with the time
     ledgers: dict[int, Ledger] = field(default_factory=dict)
     together: dict[int, int] = field(default_factory=dict)  # one's ledger and the others, at most
+    company: dict[int, set[int]] = field(default_factory=dict)  # beside one, when it last trained
     program_at: float = 0.0  # when one last ran a program, by the monotonic clock
     refused_write: str | None = None  # the first that the sandbox is known to have refused
     bad_input: str | None = None

@@ -76,12 +76,17 @@ class Tree:
         )
 
     def beside(self, pid: int) -> set[int]:
-        """The members that are neither `pid`, nor above it, nor below it."""
+        """The members that are neither `pid`, nor above or below it, nor reading its output."""
 
         def lineage(member: int | None) -> set[int]:
             return {member, *lineage(_parent(member))} if member and member != self.root else set()
 
-        return {other for other in self.members.keys() - lineage(pid) if pid not in lineage(other)}
+        output = _pipe(pid, 1)
+        return {
+            other
+            for other in self.members.keys() - lineage(pid)
+            if pid not in lineage(other) and not (output and _pipe(other, 0) == output)
+        }
 
     def mappings(self) -> int:
         return max((read(Path(f"/proc/{pid}/maps")).count("\n") for pid in self.members), default=0)
@@ -135,6 +140,13 @@ class Tree:
 
 def _size(status: dict[str, int]) -> int:
     return (status.get("VmRSS", 0) + status.get("VmSwap", 0)) * KIB
+
+
+def _pipe(pid: int, descriptor: int) -> str | None:
+    with contextlib.suppress(OSError):
+        if (name := os.readlink(f"/proc/{pid}/fd/{descriptor}")).startswith("pipe:"):
+            return name
+    return None
 
 
 def _parent(pid: int) -> int | None:
