@@ -104,6 +104,10 @@ def test_a_script_that_saves_checkpoints_is_planned_to_its_end_and_writes_nothin
     assert (settings["num_envs"], settings["num_timesteps"]) == (128, 10**8)
     assert sorted(path.name for path in cli.folder.iterdir()) == ["reports"]
     assert "writes to trained, checkpoints/" in result.json["notes"][-1]
+    shortened = SCRIPT[-1].read_text().replace("10**8", '10**4, "num_envs": 128')
+    start = f"import sys; sys.path.insert(0, {str(JOBS)!r}); sys.argv.append('ppo')\n"
+    peak = plain_peak(start + shortened, cli.folder)
+    assert result.json["points"][0]["host_peak_bytes"] == pytest.approx(peak, rel=0.08)
 
 
 @cheap_code
