@@ -106,11 +106,11 @@ class EnvWithANetwork(FakeMeasurer):
 
 
 @pytest.mark.parametrize(("saved", "offered"), [(900 * MIB, True), (MIB, False), (None, False)])
-def test_chunks_are_offered_only_if_they_help(saved, offered):
+def test_chunks_are_offered_only_if_they_help(saved, offered, monkeypatch):
     def measurer(*given):
-        made = EnvWithANetwork(FakeJob(), *given)
-        made.saved = saved
-        return made
+        return EnvWithANetwork(FakeJob(), *given)
+
+    monkeypatch.setattr(EnvWithANetwork, "saved", saved)
 
     typed = ["jaxmem", "check", "--out", "r", "--", "python", "my env.py"]
     options = Options(Target("scenario", "job"), device="cpu", keeps_record=False, command=typed)
