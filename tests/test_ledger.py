@@ -42,8 +42,21 @@ def test_a_copied_numpy_array_may_linger_until_the_next_call(calls_between, room
     book.linger(GIB, book.own_calls)
     for _ in range(calls_between):
         book.call(Program("small", Plan(0, 0, 0, 0)), False, [0], 0)
-    book.look("compiling step")
+    with book.compiling("step"):
+        pass
     assert [gap.at_most for gap in estimate_process(book.so_far(), []).gaps] == room
+
+
+def test_a_report_in_mid_compilation_leaves_the_peak_to_the_compiler():
+    process, peaks = StillProcess(), []
+    process.take_peak = lambda: (GIB, peaks.pop() if peaks else GIB)
+    book = Book(process)
+    with book.compiling("step") as compilation:
+        peaks.append(3 * GIB)
+        book.so_far()
+    ledger = book.so_far()
+    assert (compilation.peak, ledger.host.bytes) == (3 * GIB, 3 * GIB)
+    assert (ledger.host.phase, ledger.running_peak) == ("compiling step", GIB)
 
 
 def test_the_pool_is_the_fullest_cards():

@@ -1,12 +1,13 @@
 """Count the arrays that a dry run makes and drops, and keep the peak of each account."""
 
+import contextlib
 import itertools
 import sys
 import threading
 import time
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -53,6 +54,13 @@ class Block:
     __del__ = release
 
 
+@dataclass(eq=False)
+class Compilation:
+    name: str
+    start: int  # RSS before it
+    peak: int = 0
+
+
 class Process(Protocol):
     """What the book has to ask of the process that it is kept in."""
 
@@ -75,6 +83,7 @@ class Book:
         self.calls = 0
         self.own_calls = 0  # those that are not of JAX's own operations
         self._lingering = 0
+        self._compiling: list[Compilation] = []
         self._process, self._clock = process, clock
         self._course, self._numbers, self._layouts = (
             Course(),
@@ -133,25 +142,40 @@ class Book:
             self.host += whole
             self.hollow += whole if block.is_hollow else 0
 
-    def look(self, phase: str = _BETWEEN, rise: int | None = None) -> tuple[int, int]:
-        """Enter the highest point since the last look. Returns RSS now, and at that point.
+    @contextlib.contextmanager
+    def compiling(self, name: str) -> Iterator[Compilation]:
+        """Whichever thread looks meanwhile, the peak that it takes is the compiler's."""
+        with self.lock:
+            self._compiling.append(compilation := Compilation(name, self.look()))
+        try:
+            yield compilation
+        finally:
+            with self.lock:
+                self.look()
+                self._compiling.remove(compilation)
+
+    def look(self, rise: int = 0) -> int:
+        """Enter the highest point since the last look. Returns RSS now.
 
         `rise` is how far a compilation that was left out would have raised RSS.
         """
         with self.lock:
             now, peak = self._process.take_peak()
-            peak = max(peak, self._floor[1], now + (rise or 0))
+            peak = max(peak, self._floor[1], now + rise)
             (host, hollow), self._most = max(self._most, (self.host, self.hollow)), (0, 0)
             self._floor = (self._floor[0], 0)
-            base = terms.BASE if phase == _BETWEEN else terms.COMPILER
+            base, phase = terms.BASE, _BETWEEN
+            for compilation in self._compiling:
+                base, phase = terms.COMPILER, f"compiling {compilation.name}"
+                compilation.peak = max(compilation.peak, peak)
             self._offer_host({base: peak + self.owed - host + hollow, terms.RESIDENT: host}, phase)
-            return now, peak
+            return now
 
     def call(self, program: Program, on_card: bool, devices: Sequence[int], copied: int) -> None:
         """`program` is about to run. `copied` is what its NumPy arguments take on each device."""
         with self.lock:
             self.calls += 1
-            now, phase = self.look()[0], f"running {program.name}"
+            now, phase = self.look(), f"running {program.name}"
             if not program.eager:
                 self.own_calls, self._lingering = self.own_calls + 1, 0
             self._layouts.on_call(self._listed.values())

@@ -144,7 +144,8 @@ class Launcher:
         while watch.state.warnings:
             self._log.warn(watch.state.warnings.pop(0))
         if watch.launch.output == "log" and (samples := watch.recorder.timeline.samples):
-            activity = f"{self.activity}: {watch.run.phase}".strip(": ")
+            phase = watch.run.phase.removeprefix("planning ")  # the activity says so
+            activity = f"{self.activity}: {phase}".strip(": ")
             if watch.state.ledgers and watch.state.last_site:
                 activity += f" at {watch.state.last_site}"
             self._log.status(activity, format_size(samples[-1].host))

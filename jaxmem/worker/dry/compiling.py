@@ -12,6 +12,7 @@ from jax._src import compiler
 from jax._src.lib import xla_client as xc
 
 from ...core.program import Program
+from ...ledger.book import Compilation
 from ...protocol import Note
 from .. import failures, memory
 from ..channel import send
@@ -95,13 +96,25 @@ class Compiling:
         if own.active:
             return self._plain(backend, module, *args, **kwargs)
         name, _, eager = identify(str(module.operation.attributes["sym_name"]))
-        lowered, book = by_module.get(module), self._run.book
-        start = book.look()[0]
-        if lowered is None or not lowered.is_large:
+        lowered = by_module.get(module)
+        with self._run.book.compiling(name) as compilation:
+            if lowered and lowered.is_large:
+                return self._large(compilation, lowered, eager, backend, module, *args, **kwargs)
             executable = self._announced(backend, module, *args, **kwargs)
-            book.look(f"compiling {name}")
-            self._heaps.before["small"] += 1
-            return executable
+        self._heaps.before["small"] += 1
+        return executable
+
+    def _large(
+        self,
+        compilation: Compilation,
+        lowered: Lowered,
+        eager: bool,
+        backend: Any,
+        module: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        book, name, start = self._run.book, compilation.name, compilation.start
         given = [*args, *kwargs.values()]
         options = next(it for it in given if isinstance(it, xc.CompileOptions))
         devices = list(next(it for it in given if isinstance(it, xc.DeviceList)))
@@ -134,17 +147,17 @@ class Compiling:
         if not found:
             compiled.executable = executable.take(twin and twin.executable)
             self._alive[digest] = compiled
-        compiled.heap = self._enter(name, start, idle, known)
+        compiled.heap = self._enter(compilation, idle, known)
         book.ledger.heaps[key] = list(compiled.heap)
         cache.is_exact = not known and not compiled.tuning_failed
         return executable if found or self._run.cards else compiled.executable
 
-    def _enter(self, name: str, start: int, was_idle: int, known: list[int] | None) -> Heap:
+    def _enter(self, compilation: Compilation, was_idle: int, known: list[int] | None) -> Heap:
         """`known` is what a full compilation took, if this one was cheaper or left out."""
-        book = self._run.book
-        rise = max(0, start + known[0] - memory.rss()) if known else None
-        (now, peak), idle = book.look(f"compiling {name}", rise), memory.idle_heap()
-        heap = (peak - start, now - start - (idle - was_idle), idle)
+        book, start = self._run.book, compilation.start
+        rise = max(0, start + known[0] - memory.rss()) if known else 0
+        now, idle = book.look(rise), memory.idle_heap()
+        heap = (compilation.peak - start, now - start - (idle - was_idle), idle)
         if known:
             self._owed_in_use += known[1] - heap[1]
             # Later work reuses idle heap, so that does not add up from one compilation to the next.
