@@ -25,12 +25,12 @@ evidence:
   device: RTX 3060
   devices: 1
   budget:
-    host_bytes: 23407931392
+    host_bytes: 24346767360
     host_origin: available RAM
     device_bytes: 9440329728
     margin: 0.1
   peaks:
-    host_bytes: 2783385888
+    host_bytes: 3003535856
     device_bytes: 8301774336
   versions:
     python: 3.11.7
@@ -40,7 +40,5 @@ evidence:
     mujoco: 3.8.1
     mujoco-mjx: 3.8.1
     flax: 0.12.6
-    playground: 0.2.0
-    warp-lang: 1.20.1
     jax-cuda12-plugin: 0.9.2
     nvidia-cublas-cu12: 12.9.3.13

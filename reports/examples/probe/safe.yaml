@@ -29,7 +29,7 @@ evidence:
     device_bytes:
     margin: 0.1
   peaks:
-    host_bytes: 2400520704
+    host_bytes: 2446347304
     device_bytes:
   versions:
     python: 3.11.7
