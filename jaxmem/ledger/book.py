@@ -83,6 +83,7 @@ class Book:
         self.calls = 0
         self.own_calls = 0  # those that are not of JAX's own operations
         self._lingering = 0
+        self.was_called = threading.Event()
         self._compiling: list[Compilation] = []
         self._process, self._clock = process, clock
         self._course, self._numbers, self._layouts = (
@@ -175,6 +176,8 @@ class Book:
         """`program` is about to run. `copied` is what its NumPy arguments take on each device."""
         with self.lock:
             self.calls += 1
+            if self.calls == 1:
+                self.was_called.set()
             now, phase = self.look(), f"running {program.name}"
             if not program.eager:
                 self.own_calls, self._lingering = self.own_calls + 1, 0

@@ -45,7 +45,10 @@ def start(task: Task) -> None:
     def keep_reporting() -> None:
         for turn in itertools.count():
             calls = run.book.calls
-            time.sleep(_PERIOD)
+            if calls:
+                time.sleep(_PERIOD)
+            else:  # the first call tells a trainer from a helper, so it is reported at once
+                run.book.was_called.wait(_PERIOD)
             if run.book.calls != calls or turn % 4 == 0:  # a report holds up the compiler's malloc
                 report()
 
