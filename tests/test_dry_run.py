@@ -155,7 +155,7 @@ jax.jit(talk)(w)
 
 
 def test_a_closed_over_table_costs_what_it_does_in_a_real_run(cli):
-    """It is 98 MiB more if no garbage is collected between its copy and the compilation."""
+    """Where compiling is the peak, that is 98 MiB more if no garbage is collected before it."""
     source = """
         import gc, sys, jax, jax.numpy as jnp, numpy as np
         gc.disable()
@@ -166,14 +166,16 @@ def test_a_closed_over_table_costs_what_it_does_in_a_real_run(cli):
         jax.jit(lambda rows: table[rows].sum())(rows).block_until_ready()
     """
     point = cli("estimate --json", cli.script(source)).opened.record.point
-    (gap,) = point.gaps
     least, most = (
         cli("run --json", cli.script(source), word).json["host_peak_bytes"]
         for word in ("collect", "leave")
     )
-    assert (gap.code, gap.at_most) == ("may-grow", pytest.approx(102_400_000, rel=0.01))
+    table = 102_400_000
+    lingers = [("may-grow", pytest.approx(table, rel=0.01))] if most - least > table / 2 else []
+    assert [(gap.code, gap.at_most) for gap in point.gaps] == lingers
     assert point.host.bytes == pytest.approx(least, rel=0.08)
-    assert point.host.bytes + gap.at_most == pytest.approx(most, rel=0.08)
+    more = sum(gap.at_most for gap in point.gaps)
+    assert point.host.bytes + more == pytest.approx(most, rel=0.08)
 
 
 def test_preflight_takes_any_callable():
