@@ -47,7 +47,7 @@ def test_no_fault_leaves_an_orphan_a_broken_file_or_a_wrong_outcome(cli, mailbox
     elif fault == "second probe":
         assert cli(words, "--out r", job).status == 2
         assert cli(words, job).status == 0
-    if fault in ("lost folder", "full disk", "second probe"):
+    if fault in ("flood", "lost folder", "full disk", "second probe"):
         time.sleep(2)  # a helper that has only just started might yet import JAX
         (mailbox / "go").touch()
     out, err = process.communicate(timeout=120)

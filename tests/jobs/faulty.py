@@ -24,7 +24,6 @@ def reach(phase):
     if fault == "flood":
         for _ in range(200):
             sys.stdout.write("noise " * 100_000)
-        return
     while not (MAILBOX / "go").exists():
         time.sleep(0.05)
 
