@@ -118,7 +118,7 @@ def test_the_gate_works_in_an_environment_without_jaxmem(cli, tmp_path):
 
 def test_a_gate_that_cannot_attach_says_so_and_the_job_goes_on(cli):
     (cli.folder / "jax.py").write_text("")
-    result = cli("run", cli.script("import jax, time; time.sleep(1); print('trained')"))
+    result = cli("run", cli.script("import jax; print('trained')"))
     assert (result.status, result.out) == (0, "trained\n")
     assert "gate could not attach" in result.err
 

@@ -88,6 +88,7 @@ class Launcher:
 
     def finish(self, watch: Watch) -> None:
         watch.close()
+        self._pass_on_warnings(watch.state)
         for ledger in watch.state.ledgers.values():
             self.heaps = {**ledger.heaps, **self.heaps}
         try:
@@ -140,9 +141,12 @@ class Launcher:
         run, recorder = self._log.begin_run(task.mode)
         return Watch(launch, run, recorder, self._tick)
 
+    def _pass_on_warnings(self, state: JobState) -> None:
+        while state.warnings:
+            self._log.warn(state.warnings.pop(0))
+
     def _tick(self, watch: Watch) -> None:
-        while watch.state.warnings:
-            self._log.warn(watch.state.warnings.pop(0))
+        self._pass_on_warnings(watch.state)
         if watch.launch.output == "log" and (samples := watch.recorder.timeline.samples):
             phase = watch.run.phase.removeprefix("planning ")  # the activity says so
             activity = f"{self.activity}: {phase}".strip(": ")
