@@ -49,7 +49,9 @@ def _on_jax(finder: AfterImport, _: ModuleType) -> None:
     elif task:
         with contextlib.suppress(ImportError, AttributeError):
             distributed.report_joining()
-    if task:
+    if task and "brax" in sys.modules:  # it is Brax that imports JAX
+        adapters.bridge()
+    elif task:
         finder.actions["brax"] = lambda _: adapters.bridge()
     for name, trainer in TRAINERS.items():
         finder.actions[str(trainer.module)] = partial(_on_trainer, name)
