@@ -120,7 +120,7 @@ def test_the_gate_works_in_an_environment_without_jaxmem(cli, tmp_path):
 def test_brax_finds_the_function_that_new_jax_lacks_whichever_is_imported_first(cli, imports):
     source = f"import {imports}; print(jax.device_put_replicated(1.0, jax.devices()[:1]).shape)"
     result = cli("run", cli.script(source))
-    assert (result.status, result.out) == (0, "(1,)\n")
+    assert (result.status, result.out.splitlines()[-1]) == (0, "(1,)")  # MuJoCo prints too
 
 
 def test_a_gate_that_cannot_attach_says_so_and_the_job_goes_on(cli):
