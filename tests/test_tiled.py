@@ -13,6 +13,7 @@ from jax import lax
 
 import jaxmem
 from jaxmem.job.config import Config, dump_config
+from jaxmem.traced.flatten import flatten
 
 pytestmark = [pytest.mark.jax, pytest.mark.filterwarnings("error:jaxmem left")]
 QUICK = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
@@ -152,6 +153,21 @@ def convolved(kernel, images):
 )
 def test_no_large_value_is_stored(fn, shapes):
     assert scratch(jaxmem.tiled(fn, "256KiB"), *shapes) < scratch(fn, *shapes) / 6
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 2e-2)])
+def test_a_shared_weights_gradients_have_one_total(dtype, tolerance):
+    def shared(w, x):
+        for _ in range(3):
+            x = jnp.tanh(x @ w) @ w.T
+        return x.sum()
+
+    w, x = jnp.array(W, dtype), jnp.array(np.tile(X, (9, 1)), dtype)
+    step = jaxmem.tiled(jax.grad(shared), 8192)
+    loops = [op for op in flatten(jax.make_jaxpr(step)(w, x)).ops if op.name == "scan"]
+    assert [[it.shape for it in op.outs] for op in loops] == [[W.shape]]
+    found, wanted = (np.float32(jax.jit(it)(w, x)) for it in (step, jax.grad(shared)))
+    assert abs(found - wanted).max() < tolerance * abs(wanted).max()
 
 
 def test_a_tiled_operation_keeps_its_line():

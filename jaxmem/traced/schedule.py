@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 
 from .axes import THROUGH, link_with, made_as, scan_counts, slots_of, spread, units_of
 from .flatten import Flat, Op, Value
-from .links import POINTWISE, Link, Slot
+from .links import POINTWISE, SUM, Link, Slot
 
+_ADDING = ("add", "add_any", "transpose")
 _STORED = 2
 _FOLLOWED = 200  # operations; following all for each value would take quadratic time
 _AS_GOOD = 0.9  # an axis that saves this share of the most is judged by its cost
@@ -51,6 +52,7 @@ def schedule(flat: Flat, largest: int, shards: int) -> Schedule:
     found = Schedule(shards)
     _choose_axes(flat, largest, found)
     _order(flat, found)
+    _share_totals(flat, found)
     return found
 
 
@@ -222,3 +224,31 @@ def _loops(exits: list[Value], stage: set[Op], found: Schedule) -> list[Loop]:
     for value in exits:
         loops[root(value.maker)].exits.append(value)  # type: ignore[arg-type]
     return list(loops.values())
+
+
+def _share_totals(flat: Flat, found: Schedule) -> None:
+    """Sums that are only added up share one total in their loop, as do a shared weight's gradients."""
+    loops = [it for it in found.steps if isinstance(it, Loop)]
+    loop_of = {it: loop for loop in loops for it in loop.exits if made_as(it, found.links) == SUM}
+    results, moved, spent = set(flat.outs), set[Op](), set[Value]()
+    for op in (it for it in flat.ops if it.name in _ADDING and it not in found.links):
+        loop, *others = (loop_of.get(it) for it in op.ins)
+        are_terms = all(
+            it.users == [op] and it not in results and it.bytes == op.outs[0].bytes for it in op.ins
+        )
+        if not (loop and are_terms and all(it is loop for it in others)):
+            continue
+        loop_of[op.outs[0]] = loop
+        waiting = [op] if others else []  # a transpose moves only for the sake of an addition
+        while waiting:
+            if (term := waiting.pop()) not in found.links:
+                found.links[term] = Link((SUM,) * len(term.ins), (SUM,))
+                moved.add(term)
+                spent.update(term.ins)
+                waiting += [it.maker for it in term.ins if it.maker]
+    for op in sorted(moved, key=lambda it: it.number):
+        loop_of[op.outs[0]].ops.append(op)
+        loop_of[op.outs[0]].exits += op.outs
+    for loop in loops:
+        loop.exits = [it for it in loop.exits if it not in spent]
+    found.steps = [it for it in found.steps if isinstance(it, Loop) or it not in moved]

@@ -109,8 +109,8 @@ def _parts(ops: list[Op], wanted: list[Value], plan: Schedule, known: Known, par
     own: dict[tuple[Value, Slot], Any] = {}
 
     def read(value: Value, slot: Slot) -> Any:
-        if type(slot) is not int:
-            return part.take(_read(known, value), slot)
+        if slot is None:
+            return _read(known, value)
         if (value, slot) not in own:
             own[value, slot] = part.take(_read(known, value), slot)
         return own[value, slot]
