@@ -1,6 +1,7 @@
 """The cache, cheap code generation, and attribution against XLA's own list."""
 
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jaxmem.core.program import Program
 from jaxmem.core.sizes import MIB
 from jaxmem.worker.dry import cache
 from jaxmem.worker.dry.compiling import CHEAP_CODE
-from jaxmem.worker.dry.heaps import Heaps
+from jaxmem.worker.dry.heaps import KnownHeaps
 from jaxmem.worker.guard.gate import keep_whole_stacks, numpy_copies
 from jaxmem.worker.hlo.executables import attribute_executable, plan_of
 from jaxmem.worker.jaxprs import Contents, listed, passed_constants
@@ -86,14 +87,14 @@ def test_jaxs_own_cache_does_not_hide_the_compilers_heap(cli):
 
 
 def test_a_heap_is_known_only_for_a_like_program_at_the_same_turn():
-    first = Heaps({})
+    first = KnownHeaps({})
     keys = [first.next("step", 1000, 0)[0] for _ in range(2)]
     known = dict(zip(keys, ([100, 50, 20], [10, 5, 2]), strict=True))
-    longer = Heaps(known)
+    longer = KnownHeaps(known)
     assert [longer.next("step", 1040, 0)[1] for _ in range(3)] == [[104, 52, 21], [11, 6, 3], None]
-    assert Heaps(known).next("step", 980, 0)[1] == [100, 50, 20]
+    assert KnownHeaps(known).next("step", 980, 0)[1] == [100, 50, 20]
     for other in (("step", 1100, 0), ("step", 1000, 8), ("reset", 1000, 0)):
-        assert Heaps(known).next(*other)[1] is None
+        assert KnownHeaps(known).next(*other)[1] is None
 
 
 def test_later_sizes_compile_the_same_program_once(cli):
@@ -147,11 +148,13 @@ def test_numpy_arguments_are_copied_unless_the_cpu_can_share_them():
 
 
 def test_the_cache_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 250)
-    for number in range(5):
-        (tmp_path / f"{number}.json").write_text("x" * 100)
-    cache._evict(tmp_path)
-    assert len(list(tmp_path.iterdir())) == 2
+    monkeypatch.setattr(cache, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(cache, "_room", 0)
+    task = SimpleNamespace(cache=tmp_path, follows=None, autotune=False)
+    for number in range(40):
+        (entry := cache.Entry(task, b"", number)).write(number, b"x" * 200 * (1 + number % 5))
+        assert sum(it.stat().st_size for it in tmp_path.iterdir()) <= 10_000
+    assert entry.read()[0] == 39
 
 
 @pytest.fixture(scope="module")

@@ -119,10 +119,8 @@ def by_growth(holders: Holders, size: int) -> tuple[int, int]:
     """
     lasting = [*holders.held, *(it for it in holders.made if "result" in it.traits)]
     steady = sum(it.bytes for it in lasting if it.shape and all(n % size for n in it.shape))
-    if steady >= 0.9 * sum(
-        it.bytes for it in holders.buffers
-    ):  # then the size goes by another length
-        steady = 0
+    if steady >= 0.9 * sum(it.bytes for it in holders.buffers):
+        steady = 0  # the size goes by another length
     squares = (it for it in holders.made if (it.axes or it.shape).count(size) > 1 and size > 1)
     # Two of them in a matrix are more often a batch and a layer that are as long by chance.
     return steady, sum(it.bytes for it in squares if len(it.axes or it.shape) > 2)

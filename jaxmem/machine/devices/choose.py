@@ -18,9 +18,8 @@ def choose_device(options: Options, name: str | None) -> Device:
     """`name` is one of those given to --device. With none, a visible GPU comes before the CPU."""
     budget, kind = _host_budget(options), (name or "gpu").lower()
     if name and kind not in ("cpu", "gpu", "cuda"):
-        if (
-            not budget.stated
-        ):  # the job will run elsewhere, so how busy this machine is says nothing
+        # The job will run elsewhere, so how busy this machine is says nothing.
+        if not budget.stated:
             budget = replace(budget, host=Host().installed(), stated=True)
         return AbsentGpu.of(find_card(name), budget, options)
     gpus, notes = ([], []) if kind == "cpu" else usable_gpus(options)

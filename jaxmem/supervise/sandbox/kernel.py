@@ -62,9 +62,8 @@ def hold_calls(names: list[str]) -> int:
     steps.append((_LOAD, 0, 0, 0))
     for name in filter(NUMBERS.get, [*names, *_MISSING]):
         then = [(_RETURN, 0, 0, _NO_SUCH_CALL if name in _MISSING else _HOLD)]
-        if (
-            name == "sendto"
-        ):  # with no address it is a plain `send`; this tests the address's length
+        # With no address it is a plain `send`. This tests the address's length.
+        if name == "sendto":
             then = [(_LOAD, 0, 0, 56), (_IF_EQUAL, 0, 1, 0), (_RETURN, 0, 0, _ALLOW), *then]
         steps += [(_IF_EQUAL, 0, len(then), NUMBERS[name]), *then]
     steps.append((_RETURN, 0, 0, _ALLOW))

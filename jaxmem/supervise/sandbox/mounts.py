@@ -193,9 +193,8 @@ class Overlays:
         if not beneath and folder != "/" and mount.takes_an_overlay:
             if was_writable and (is_named or self._count < _MOST_OVERLAYS):
                 self._overlay(folder)
-            if (
-                folder == SHARED_MEMORY
-            ):  # before 2.34, glibc's semaphores need to find a tmpfs there
+            # Before 2.34, glibc's semaphores need to find a tmpfs there.
+            if folder == SHARED_MEMORY:
                 self._mirror(folder, os.listdir(folder))
             return []
         # On any other disk the broker takes the writes. Without one, a mirror takes new files.

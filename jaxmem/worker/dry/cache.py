@@ -36,11 +36,12 @@ _PLACE = re.compile(rb'loc\("([^"]*)":(\d+):\d+(?: to \d*:\d+)?')
 _TEMPORARY = re.compile(rb"jaxmem-notebook-\w+")
 _STARTED_IN = os.getcwd()  # a plan names files by their paths from here
 target: list[object] = []  # what describes the card
+_room = 0  # that this process may still write before it evicts again
 
 
 @functools.cache
 def _installation() -> bytes:
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))  # jaxmem's own reading of a plan
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))  # jaxmem's own reading of a plan
     machine = (platform.node(), platform.machine(), len(os.sched_getaffinity(0)))
     text = repr((versions.installed(), machine)).encode()
     return hashlib.sha256(text + b"".join(source.read_bytes() for source in sources)).digest()
@@ -116,10 +117,11 @@ class Entry:
         if self._path is None:
             return
         body = json.dumps(head).encode() + b"\n" + data
+        whole = self._checksum(body) + b"\n" + body
         with contextlib.suppress(OSError):
-            _evict_once(self._path.parent)
+            _make_room(self._path.parent, len(whole))
             with tempfile.NamedTemporaryFile(dir=self._path.parent, delete=False) as file:
-                file.write(self._checksum(body) + b"\n" + body)
+                file.write(whole)
             os.replace(file.name, self._path)
 
 
@@ -163,13 +165,15 @@ def _move(program: Program, lines: dict[str, str]) -> None:
         buffer.stack = list(map(moved, buffer.stack))
 
 
-def _evict(folder: Path) -> None:
-    entries = [(entry.stat(), entry) for entry in folder.iterdir() if entry.stat().st_size]
-    kept = 0
-    for stat, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
-        kept += stat.st_size
-        if kept > MAX_BYTES:
-            entry.unlink(missing_ok=True)
-
-
-_evict_once = functools.cache(_evict)
+def _make_room(folder: Path, size: int) -> None:
+    """Listing the folder is slow, so it makes room for the next writes too."""
+    global _room
+    if size > _room:
+        _room = max(size, MAX_BYTES // 16)
+        entries = [(entry.stat(), entry) for entry in folder.iterdir() if entry.stat().st_size]
+        kept = _room
+        for stat, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+            kept += stat.st_size
+            if kept > MAX_BYTES:
+                entry.unlink(missing_ok=True)
+    _room -= size

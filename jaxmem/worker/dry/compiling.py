@@ -22,7 +22,7 @@ from ..private import hooks
 from ..private.names import compiler, xc
 from . import small_programs
 from .cache import Identity, StoredPlan
-from .heaps import Heap, Heaps, Taken
+from .heaps import CompilerHeap, KnownHeaps, Taken
 from .ledger.book import Compilation
 from .lowering import Lowered, by_module
 from .programs import read_the_plan
@@ -59,9 +59,10 @@ class Compiling:
     def __init__(self, run: DryRun) -> None:
         self._run, self._plain = run, hooks.current("compiling")
         self._announced = announcing(self._plain, sizing=True)
-        self._heaps = Heaps(run.task.heaps)
+        self._heaps = KnownHeaps(run.task.heaps)
         self._alive: weakref.WeakValueDictionary[bytes, Compiled] = weakref.WeakValueDictionary()
-        self._executables, self._heap = small_programs.StoredExecutables(run.task), Heap(run.book)
+        self._executables = small_programs.StoredExecutables(run.task)
+        self._heap = CompilerHeap(run.book)
 
     def install(self) -> None:
         hooks.attach("compiling", lambda _: self.compile)

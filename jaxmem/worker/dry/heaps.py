@@ -11,7 +11,7 @@ Taken = tuple[int, int, int]  # how far RSS rose, what stays in use, and all tha
 _ALIKE = 0.05
 
 
-class Heaps:
+class KnownHeaps:
     def __init__(self, known: dict[str, list[int]]) -> None:
         self._known = known
         self.before: Counter[str] = Counter()  # their idle heap is reused, so the order matters
@@ -28,7 +28,7 @@ class Heaps:
         return f"{kind} {turn}", None
 
 
-class Heap:
+class CompilerHeap:
     """Keeps the compiler's heap in the book as if every program had been compiled in full.
 
     `was_idle` is malloc's idle heap before a compilation. With none, all that it adds is in use.

@@ -53,9 +53,8 @@ class Kept(Memory):
         return self._real
 
     def level(self) -> Level:
-        if (
-            self._run.recorder
-        ):  # a proof sizes nothing, and both of its runs must play the same turns
+        # A proof sizes nothing, and both of its runs must play the same turns.
+        if self._run.recorder:
             return 0, 0
         collect()
         self._real = memory.heap_in_use() + memory.PYTHON_OBJECT * sys.getallocatedblocks()

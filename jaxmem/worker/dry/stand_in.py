@@ -80,8 +80,7 @@ class StandIn:
         return self._real
 
     def __getattr__(self, name: str) -> Any:
-        if name == "real" or name.endswith(
-            ("_layouts", "_memory_kinds")
-        ):  # JAX then takes the CPU's usual ones
+        # With no layouts or memory kinds, JAX takes the CPU's usual ones.
+        if name == "real" or name.endswith(("_layouts", "_memory_kinds")):
             raise AttributeError(name)
         return getattr(self.real, name)
