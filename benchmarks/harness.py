@@ -46,7 +46,7 @@ def scratch(folder=None, **environ):
         yield {"cwd": cwd, "env": {**os.environ, **own, **environ}}
 
 
-def jaxmem(command, *words, folder=None, **environ):
+def jaxmem(command, *words, folder=None, needs_a_verdict=True, **environ):
     with scratch(folder, **environ) as where:
         started = time.monotonic()
         argv = [*JAXMEM, command, "--json", *map(str, words)]
@@ -60,7 +60,7 @@ def jaxmem(command, *words, folder=None, **environ):
         opened = open_record(Path(where["cwd"], printed["record"]))
         record, timelines = opened.record, dict(opened.timelines)
     # The one `unknown` that is a result: a trial that ran well, and came too close to call.
-    if done.returncode == 4 and [trial.outcome for trial in record.trials] != ["ok"]:
+    if needs_a_verdict and done.returncode == 4 and [it.outcome for it in record.trials] != ["ok"]:
         raise RuntimeError(f"{argv}: {printed['reason']}")
     return Done(done.returncode, printed, record, seconds, timelines)
 

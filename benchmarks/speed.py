@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from xml.etree import ElementTree
 
 import psutil
 
@@ -28,7 +29,7 @@ from .script_measures import call_seconds, estimate, truth, variables_of
 from .script_report import Result
 from .verdicts import CARD, PLUGIN, kept
 
-BUDGET, MARGIN = 3 * GIB, 0.1
+BUDGET, MARGIN, CORES = 3 * GIB, 0.1, len(os.sched_getaffinity(0))
 CONV = Case("a conv net", TOY, {"num_envs": 256, "batch_size": 64, "num_evals": 3}, {"conv": True})
 SHORT = {"num_minibatches": 4, "unroll_length": 2, "episode_length": 4, "num_updates_per_batch": 1}
 MJX = Case("an MJX env", "frozen-mlp", {**CONV.settings, **SHORT})
@@ -152,9 +153,13 @@ def scripts():
         for it in results
         if it.job.name in ratios
     ]
+    worst = next(it for it in JOBS if it.name == max(ratios, key=ratios.get))
+    words = ["--no-cache", "--", sys.executable, *worst.words()]
     return [spread(what, "median 1.3, worst 2", ratios)], [
         "## Cold dry runs",
         table(["script", "its imports and compilation, s", "`estimate`, s", "ratio"], rows),
+        f"The runs of another `estimate` of `{worst.name}`:",
+        phases(jaxmem("estimate", *words, **variables_of(worst, "pinned"))),
     ]
 
 
@@ -178,7 +183,8 @@ def for_a_card(command, program, size, devices=CARD, edit=("", "")):
         words = [sys.executable, *program.words()] if size is None else program.place(folder, size)
         if edit[0]:
             (script := Path(folder, words[1])).write_text(script.read_text().replace(*edit))
-        return jaxmem(command, *devices, "--", *words, folder=folder, **environ)
+        words = [*devices, "--", *words]
+        return jaxmem(command, *words, folder=folder, needs_a_verdict=False, **environ)
 
 
 def spread(what, target, ratios):
@@ -231,11 +237,36 @@ def first_pass(done):
 
 def for_cards():
     job = next(it for it in JOBS if it.name == "language-model")
-    one, three = (for_a_card("check", job, None, ["--device", it]) for it in ("t4", "t4,l4,h100"))
-    return [row("Three cards, over one", "1.5", three.seconds, one.seconds)], [
+    cards = "t4", "l4", "h100"
+    *alone, three = (
+        for_a_card("check", job, None, ["--device", it]) for it in (*cards, ",".join(cards))
+    )
+    assert all(it.json["verdict"] == "fits" for it in (*alone, three))
+    one, work = alone[0].seconds, sum(map(first_pass, alone))
+    return [row("Three cards, over one", "1.5", three.seconds, one)], [
         "## Three cards",
-        f"One card's `check` of `{job.name}` has these runs, and each further card has them too:",
-        phases(one),
+        f"Alone, the first passes of `{job.name}` for a T4, an L4 and an H100 take {work:.0f} s in all."
+        f" Shared among {CORES} cores, that is {work / CORES / one:.1f} times the T4's whole `check`."
+        " These are the runs of each card alone:",
+        *map(phases, alone),
+    ]
+
+
+def tests():
+    with tempfile.NamedTemporaryFile() as report:
+        started, environ = time.monotonic(), {"PYTEST_ADDOPTS": f"--junitxml={report.name}"}
+        subprocess.run(["make", "test"], cwd=ROOT, env=os.environ | environ, check=True)
+        minutes, by_file = (time.monotonic() - started) / 60, Counter()
+        cases = list(ElementTree.parse(report).iter("testcase"))
+    for case in cases:
+        by_file[case.get("classname")] += float(case.get("time"))
+    slow = [took for it in cases if (took := float(it.get("time"))) > 1]
+    return [["`make test`, in minutes", "6", f"{minutes:.1f}", ""]], [
+        "## `make test`",
+        f"Of {len(cases):,} tests, {len(slow)} take over a second. Those start JAX or compile, and take"
+        f" {sum(slow) / by_file.total():.0%} of the time. Shared among {CORES} cores, they alone take"
+        f" {sum(slow) / CORES / 60:.1f} minutes. The slowest files:",
+        table(["file", "seconds"], [[name, f"{it:.0f}"] for name, it in by_file.most_common(6)]),
     ]
 
 
@@ -263,7 +294,9 @@ def start_up():
 
 MEASURES = {
     **{f"probe of {job.name}": partial(probe, job) for job in PROBED},
-    **{it.__name__: it for it in (fixes, checks, scripts, repeated, for_cards, skipped_call)},
+    **{
+        it.__name__: it for it in (fixes, checks, scripts, repeated, for_cards, skipped_call, tests)
+    },
 }
 
 
