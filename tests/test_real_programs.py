@@ -167,6 +167,17 @@ def test_a_long_loop_in_an_installed_trainer_is_shortened(cli):
     assert any("trainer.py:3 were extrapolated" in it for it in result.json["notes"])
 
 
+def test_a_commands_installed_trainer_needs_no_pass_of_its_own(cli):
+    (site := cli.folder / "site-packages").mkdir()
+    (site / "trainer.py").write_text(
+        "import jax\ndef main():\n    print(float(jax.jit(lambda x: x.std())(jax.numpy.ones(2**23))))\n"
+    )
+    command = cli.script("from trainer import main; main()")
+    result = cli("estimate --json", command, PYTHONPATH=str(site))
+    assert result.json["gaps"] == []
+    assert len(result.opened.record.runs) == 2
+
+
 def test_a_second_command_loads_small_programs_and_finds_the_same_peak(cli):
     script = """
         import jax, jax.numpy as jnp

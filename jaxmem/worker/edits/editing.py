@@ -3,7 +3,6 @@
 import ast
 import builtins
 import contextlib
-import functools
 import gc
 import importlib.machinery
 import importlib.util
@@ -24,10 +23,10 @@ from ...source.edits import NOTE, digest_of, rewritten
 from ...source.patches import moved, with_lines
 from ...source.probe_points import PROBES, with_probe_points
 from ...source.syntax import room_to_recurse
-from .. import frames
 from ..link.channel import channel, leave, send
 from ..probing.probes import probes
 from . import configs
+from .probed import is_the_jobs
 
 _Loader = importlib.machinery.SourceFileLoader
 
@@ -42,9 +41,7 @@ def install(asked: str | None, probed: str | None) -> None:
     )
 
     def is_probed(path: str, module: str) -> bool:
-        return bool(probed) and (
-            path in also or module == "__main__" or _is_the_users(path, module)
-        )
+        return bool(probed) and (path in also or is_the_jobs(path, module))
 
     def edited(source: Any, filename: str, mode: str, module: str = "__main__") -> CodeType:
         own = [edit for edit in edits if edit.path == os.path.realpath(filename)]
@@ -97,19 +94,6 @@ def _is_source(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return os.path.isfile(path) and b"\0" not in file.read(4096)  # not an archive, or bytecode
     return False
-
-
-def _is_the_users(path: str, module: str) -> bool:
-    """A framework may be a checkout, and `pip install --target` puts packages anywhere."""
-    if not frames.is_the_users(path) or module.partition(".")[0] in (*frames.LIBRARIES, "jaxmem"):
-        return False
-    up = module.count(".") + 1 + (os.path.basename(path) == "__init__.py")
-    return not _holds_packages(path.rsplit(os.sep, up)[0])
-
-
-@functools.cache
-def _holds_packages(folder: str) -> bool:
-    return os.path.isdir(folder) and any(it.endswith(".dist-info") for it in os.listdir(folder))
 
 
 def _with_probes(tree: ast.Module, filename: str) -> CodeType:
