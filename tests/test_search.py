@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmem.job.trainers import TRAINERS
+from jaxmem.sizing.holders import is_square
 from jaxmem.sizing.search import Load, search
 
 LADDERS = st.sampled_from([[2**n for n in range(14)], range(1, 2**30), range(8, 100_000, 8), [64]])
@@ -92,6 +93,31 @@ def test_known_noise_costs_no_second_trial(base, ceiling, noise):
     job = Simulated(planned, lambda value: planned(value) + 0.9 * noise, base, noise)
     assert job.search(range(1, 2**30), ceiling // 8) >= 0.97 * ceiling
     assert len(job.trials) == 1
+
+
+def test_no_look_is_spent_on_a_gain_that_noise_would_take():
+    def estimate(value):  # the first guess falls 1.5% short of its aim
+        seen.append(value)
+        return Load(0.2 + 0.8 * value / 1000, 0.196, noise=0.025)
+
+    seen = []
+    assert 955 <= search(range(1, 10**6), 250, estimate, lambda _: None) < 970
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_it"),
+    [
+        ([8, 12, 64, 64], True),
+        ([64, 64, 3], True),
+        ([64, 64], False),
+        ([256, 64, 64, 32], False),
+        ([64, 64, 64, 3], False),
+        ([64, 32, 32, 64], False),
+    ],
+)
+def test_a_square_is_told_from_lengths_that_are_equal_by_chance(shape, is_it):
+    assert is_square(shape, 64) == is_it
 
 
 def test_a_bump_is_looked_past():

@@ -121,6 +121,10 @@ def by_growth(holders: Holders, size: int) -> tuple[int, int]:
     steady = sum(it.bytes for it in lasting if it.shape and all(n % size for n in it.shape))
     if steady >= 0.9 * sum(it.bytes for it in holders.buffers):
         steady = 0  # the size goes by another length
-    squares = (it for it in holders.made if (it.axes or it.shape).count(size) > 1 and size > 1)
-    # Two of them in a matrix are more often a batch and a layer that are as long by chance.
-    return steady, sum(it.bytes for it in squares if len(it.axes or it.shape) > 2)
+    return steady, sum(it.bytes for it in holders.made if is_square(it.axes or it.shape, size))
+
+
+def is_square(shape: list[int], size: int) -> bool:
+    """As attention's scores are. A batch is often as long as a layer or an image's side by chance."""
+    places = [n for n, length in enumerate(shape) if length == size > 1]
+    return len(shape) > 2 and places in ([0, 1], [len(shape) - 2, len(shape) - 1])

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 TOLERANCE = 0.03
+_WORTH_A_LOOK = 0.02  # the least gain
 _REACH = 1024  # how many times its last value a search may jump, when it sees no ceiling
 _NEAR_MISS = 1.15
 _CHANCE = 3  # times the noise
@@ -108,8 +109,9 @@ class _Search:
         if low is not None and high < len(values) and values[high] <= values[low] * (1 + TOLERANCE):
             return None
         target = crossing = self._crossing(low, high)
-        trusted = low is not None and len(self.loads) > 1 and self.load(low) > 1 - TOLERANCE
-        close = trusted and target is not None and 0 <= target / values[floor] - 1 <= TOLERANCE
+        slack = max(TOLERANCE, 1 - self._aim() + _WORTH_A_LOOK)
+        trusted = low is not None and len(self.loads) > 1 and self.load(low) > 1 - slack
+        close = trusted and target is not None and 0 <= target / values[floor] - 1 <= slack
         if close and values[floor + 1] <= values[floor] * (1 + TOLERANCE):
             return None
         if low is None and target is not None and target < values[0]:
