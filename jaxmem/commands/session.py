@@ -231,9 +231,10 @@ class Session:
             self.store.forget(name)
 
     def ended(self, run: Run, versions: dict[str, str], discarded: list[str]) -> None:
-        setup = replace(self.study.setup, versions=versions or self.study.setup.versions)
-        self.keep(setup=setup, discarded=self.study.discarded.union(discarded))
-        self.saw(run)
+        with self._lock:
+            setup = replace(self.study.setup, versions=versions or self.study.setup.versions)
+            self.keep(setup=setup, discarded=self.study.discarded.union(discarded))
+            self.saw(run)
 
     def status(self, status: Status) -> None:
         self.listener.status(status, self.card)
