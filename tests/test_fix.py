@@ -27,8 +27,9 @@ def applied(cli, result):
 def test_fix_writes_a_patch_that_fits_and_leaves_the_script_alone(cli):
     command = cli.script(source := SCAN.replace("WIDTH", "4096").replace("ROWS", "8192"))
     result = cli("fix --json --host-memory 2GiB", command)
+    assert result.status == 0, result.out + result.err
     (cure,) = result.json["cures"]
-    assert (result.status, cure["code"], cure["source"]) == (0, "checkpoint", "train.py:6")
+    assert (cure["code"], cure["source"]) == ("checkpoint", "train.py:6")
     assert cure["after_bytes"] < 2**31 < cure["before_bytes"]
     assert 1 < cure["work_ratio"] < 1.5
     assert (cli.folder / "train.py").read_text() == source
