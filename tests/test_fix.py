@@ -40,6 +40,24 @@ def test_fix_writes_a_patch_that_fits_and_leaves_the_script_alone(cli):
 
 @pytest.mark.jax
 @cheap_code
+def test_the_cost_of_a_cure_does_not_depend_on_the_turns_that_were_played(cli, mailbox):
+    script = f"""
+        import jax, jax.numpy as jnp, pathlib
+        @jax.jit
+        def step(w, x):
+            return jax.grad(lambda w: jnp.tanh(x @ w).mean())(w)
+        mark = pathlib.Path({str(mailbox / "played")!r})
+        for _ in range(6 if mark.exists() else 2):
+            out = step(jnp.eye(8, 2**15), jnp.ones((2**15, 8)))
+        mark.touch()
+    """
+    (cure,) = cli("fix --json --host-memory 2GiB", cli.script(script)).json["cures"]
+    assert cure["code"] == "tile"  # which moves the line of the call
+    assert cure["work_ratio"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.jax
+@cheap_code
 @pytest.mark.parametrize(
     ("then", "status"),
     [("pass", 0), pytest.param("if loss > 1e9: best = w", 3, id="another branch keeps it")],

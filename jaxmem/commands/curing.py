@@ -1,12 +1,13 @@
 """Try cures on a job. `check` plans one for each finding, and `fix` searches for those that fit."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .. import cures
 from ..core.errors import BadInput, CannotTell
 from ..core.paths import shorten
+from ..core.program import Program
 from ..core.run import Work
 from ..cures.base import Cure
 from ..cures.patient import Draft, Patient
@@ -45,6 +46,7 @@ class State:
     result: Result
     patient: Patient
     steps: tuple[Step, ...] = ()
+    given_calls: dict[str, int] = field(default_factory=dict)  # of the job with no cure
 
     @classmethod
     def of(cls, session: Session, result: Result, draft: Draft | None = None) -> "State":
@@ -87,8 +89,14 @@ class State:
 
     @property
     def work(self) -> float:
-        calls, programs = self.did.calls, self.patient.job.estimate.programs
-        return sum(it.flops * calls.get(f"{it.name} at {it.site}", 1) for it in programs) or 1
+        """Two dry runs may play more or fewer turns of a loop, so the given job's calls count."""
+
+        def calls(program: Program) -> int:
+            own = self.did.calls.get(f"{program.name} at {program.site}", 1)
+            origin = self.patient.draft.origin(program.site or "")
+            return self.given_calls.get(f"{program.name} at {origin}", own)
+
+        return sum(it.flops * calls(it) for it in self.patient.job.estimate.programs) or 1
 
 
 def source_of(cure: Cure, draft: Draft) -> str | None:
@@ -124,7 +132,8 @@ def attempt(session: Session, state: State, cure: Cure) -> State:
     is_shorter = run and first and first.ending.completed and not run.ending.completed
     if result.evidence.estimate.at_least or is_shorter:
         raise Unmeasured("its dry run did not come to the job's end")
-    new = State.of(session, result, draft)
+    given = state.steps[0].state if state.steps else state
+    new = replace(State.of(session, result, draft), given_calls=given.did.calls)
     cure, source = cure.as_planned(new.patient, new.did), source_of(cure, state.patient.draft)
     sizes, work = (state.peak(), new.peak(state)), round(new.work / state.work, 2)
     applied = AppliedCure(cure.code, source, *sizes, work, cure.how)
