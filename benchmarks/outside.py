@@ -216,7 +216,8 @@ WITH_STATE = [
         "Playground's tutorial",
         Fetched(PLAYGROUND, "learning/notebooks/dm_control_suite.ipynb", {}, _TUTORIAL),
         {"params, num_envs=": (2048, 2**20, None), r"\d, batch_size=": (1024, 2**15, None)},
-        ("playground", "mediapy", *PLOTS), cause=("train_fn(", "num_envs"), is_a_notebook=True,
+        ("playground", "warp-lang==1.12.1", "mediapy", *PLOTS),
+        cause=("train_fn(", "num_envs"), is_a_notebook=True,
     ),
     Program(
         "DreamerV3",
