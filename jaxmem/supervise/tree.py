@@ -12,6 +12,9 @@ from ..core.sizes import KIB, MIB
 from ..machine.cgroups import read, read_table
 
 _LARGE_PROCESS = 32 * MIB
+_TOLERANCE = 0.05  # of a reading, before shared pages are counted again
+
+Table = dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -35,27 +38,34 @@ class Tree:
         self._strangers: set[int] = set()
         self._newest = ""
         self._shared = 0
-        self._shared_for: set[int] = set()
+        self._counted: dict[int, Table] = {}  # the statuses at the last count of shared pages
         self._recount_at = self._forget_at = 0.0
 
     def used(self, exact: bool = False) -> int:
         """Resident and swapped bytes, with pages that members share counted once."""
         self._discover()
-        sizes = {}
+        statuses = self._statuses()
+        if len(statuses) > 1 and (exact or self._count_is_stale(statuses)):
+            statuses = self._count_shared(statuses)
+        return self._total(statuses)
+
+    def _total(self, statuses: dict[int, Table]) -> int:
+        sizes = [_size(status) for status in statuses.values()]
+        return max([sum(sizes) - self._shared, *sizes, 0])
+
+    def _statuses(self) -> dict[int, Table]:
+        """Of the members that still have memory."""
+        statuses = {}
         for pid in list(self.members):
             status = read_table(Path(f"/proc/{pid}/status"))
             if "VmRSS" in status:
-                sizes[pid] = _size(status)
+                statuses[pid] = status
                 self._note_life(pid, status)
             elif not status:
                 del self.members[pid]
-        if len(sizes) <= 1:
-            return sum(sizes.values())
-        if exact or sizes.keys() != self._shared_for or time.monotonic() >= self._recount_at:
-            self._count_shared(set(sizes))
-        return max(sum(sizes.values()) - self._shared, *sizes.values())
+        return statuses
 
-    def _note_life(self, pid: int, status: dict[str, int]) -> None:
+    def _note_life(self, pid: int, status: Table) -> None:
         # gVisor has no VmHWM. There the readings, and the keeper's `wait4`, give the peak.
         known = self.lives.get(pid)
         now, before = time.monotonic(), known.peak if known else 0
@@ -102,18 +112,40 @@ class Tree:
                 if process.environ().get(variable) == value:
                     self.members[process.pid] = process
 
-    def _count_shared(self, pids: set[int]) -> None:
-        """The kernel walks every page for this, so it is given a small share of the time."""
+    def _count_is_stale(self, statuses: dict[int, Table]) -> bool:
+        if statuses.keys() != self._counted.keys() or time.monotonic() >= self._recount_at:
+            return True
+        return _overlap(statuses) - _overlap(self._counted) > _TOLERANCE * self._total(statuses)
+
+    def _count_shared(self, before: dict[int, Table]) -> dict[int, Table]:
+        """Count the shared pages, and return the statuses that the count holds for.
+
+        The kernel walks every page for this, so it is given a small share of the time.
+        """
         started = time.monotonic()
-        tables = [read_table(Path(f"/proc/{pid}/smaps_rollup")) for pid in pids]
+        rollups = {pid: read_table(Path(f"/proc/{pid}/smaps_rollup")) for pid in before}
+        # Members end, free and map during the walk. Only what one held throughout is in the count.
+        after = self._statuses()
+        self._counted = {
+            pid: min(before[pid], after[pid], key=_size) for pid in before.keys() & after
+        }
+        tables = [rollups[pid] for pid in self._counted]
         shared = sum(t.get("Rss", 0) - t.get("Pss", 0) for t in tables)
         # Strangers that map the same libraries lower Pss too, and may be gone in the next run.
         if all("Pss_File" in t for t in tables):
-            files = max(read_table(Path(f"/proc/{pid}/status")).get("RssFile", 0) for pid in pids)
+            files = max((status.get("RssFile", 0) for status in self._counted.values()), default=0)
             shared -= max(0, files - sum(t["Pss_File"] for t in tables))
-        self._shared = max(0, shared) * KIB
-        self._shared_for = pids
-        self._recount_at = started + max(0.2, 50 * (time.monotonic() - started))
+        # munmap takes a region out of smaps at once, and out of the status page by page.
+        leaving = sum(
+            max(0, status["VmRSS"] - rollups[pid]["Rss"])
+            for pid, status in self._counted.items()
+            if rollups[pid]
+        )
+        self._shared = (max(0, shared) + leaving) * KIB
+        is_settled = leaving * KIB <= _TOLERANCE * self._total(self._counted)
+        pause = max(0.2, 50 * (time.monotonic() - started)) if is_settled else 0
+        self._recount_at = started + pause
+        return self._counted
 
     def _discover(self) -> None:
         # The last field of loadavg is the newest pid: while it stands, nothing has started.
@@ -135,8 +167,14 @@ class Tree:
         self._strangers = (self._strangers & running) | settled
 
 
-def _size(status: dict[str, int]) -> int:
+def _size(status: Table) -> int:
     return (status.get("VmRSS", 0) + status.get("VmSwap", 0)) * KIB
+
+
+def _overlap(statuses: dict[int, Table]) -> int:
+    """The most that members can share without a fork: files and shared memory."""
+    mapped = [status.get("RssFile", 0) + status.get("RssShmem", 0) for status in statuses.values()]
+    return (sum(mapped) - max(mapped)) * KIB
 
 
 def _pipe(pid: int, descriptor: int) -> str | None:

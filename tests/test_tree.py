@@ -1,0 +1,82 @@
+"""Pages that a job's processes share count once, whatever the processes do meanwhile."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from jaxmem.core.sizes import KIB, MIB
+from jaxmem.supervise import tree
+
+WORKERS = [1, 2, 3, 4]
+
+
+class Kernel:
+    """Serves /proc for processes that map regions of 100 MiB. Each read takes one step.
+
+    A name with a ~ is being unmapped: smaps has lost the region, and status still has its pages.
+    """
+
+    SIZE = 100 * MIB // KIB
+
+    def __init__(self, monkeypatch, regions):
+        self.regions, self.steps, self.walks = regions, iter(()), 0
+        monkeypatch.setattr(tree, "read_table", self.read_table)
+        monkeypatch.setattr(tree.Tree, "_discover", lambda _: None)
+        monkeypatch.setattr(tree.time, "monotonic", lambda: 1.0)
+        self.tree = tree.Tree(0)
+        self.tree.members = dict.fromkeys(regions)
+
+    def read_table(self, path):
+        self.regions.update(next(self.steps, {}))
+        if not (own := self.regions[int(path.parent.name)]):
+            return {}
+        if path.name == "status":
+            mapped = sum(name.startswith("shm") for name in own)
+            return {"VmRSS": len(own) * self.SIZE, "RssShmem": mapped * self.SIZE}
+        self.walks += 1
+        users = Counter(name.rstrip("~") for name in itertools.chain(*self.regions.values()))
+        shares = [self.SIZE // users[name] for name in own if not name.endswith("~")]
+        return {"Rss": len(shares) * self.SIZE, "Pss": sum(shares)}
+
+
+@pytest.mark.parametrize("wait", range(12))
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(["heap"], []), (["base", "heap"], ["base"]), (["base"], ["base", "shm"])],
+    ids=["end", "free", "map"],
+)
+def test_workers_that_change_during_a_reading(monkeypatch, wait, before, after):
+    kernel = Kernel(monkeypatch, dict.fromkeys(WORKERS, before))
+    kernel.steps = iter([{}] * wait + [{pid: after} for pid in WORKERS[:-1]])
+    assert 100 * MIB <= kernel.tree.used(exact=True) <= len({*before, *after}) * 100 * MIB
+
+
+@pytest.mark.parametrize("wait", range(12))
+def test_a_worker_that_ends_during_a_reading_hides_nothing_of_the_others_own(monkeypatch, wait):
+    kernel = Kernel(monkeypatch, {pid: ["heap", f"own{pid}"] for pid in WORKERS})
+    kernel.steps = iter([{}] * wait + [{1: []}])
+    assert 375 * MIB <= kernel.tree.used(exact=True) <= 500 * MIB
+    assert kernel.tree.used() >= 375 * MIB
+
+
+def test_pages_that_are_being_unmapped_neither_add_up_nor_hide_later_growth(monkeypatch):
+    kernel = Kernel(monkeypatch, dict.fromkeys(WORKERS, ("base", "heap~")))
+    assert kernel.tree.used() == kernel.tree.used() == 200 * MIB
+    kernel.regions.update({pid: ["base", f"own{pid}"] for pid in WORKERS})
+    assert kernel.tree.used() == 500 * MIB
+
+
+@pytest.mark.parametrize("readers", [[2], [2, 3, 4]])
+def test_memory_that_workers_map_between_two_counts(monkeypatch, readers):
+    kernel = Kernel(monkeypatch, {**dict.fromkeys(WORKERS, ("base",)), 1: ["base", "shm"]})
+    assert kernel.tree.used() == 200 * MIB
+    kernel.regions.update(dict.fromkeys(readers, ("base", "shm")))
+    assert kernel.tree.used() == 200 * MIB
+
+
+def test_private_growth_is_seen_at_once_and_needs_no_new_count(monkeypatch):
+    kernel = Kernel(monkeypatch, dict.fromkeys(WORKERS, ("shm",)))
+    assert kernel.tree.used() == 100 * MIB
+    kernel.regions.update({pid: ["shm", f"own{pid}"] for pid in WORKERS})
+    assert (kernel.tree.used(), kernel.walks) == (500 * MIB, len(WORKERS))
