@@ -1,12 +1,17 @@
 """Pages that a job's processes share count once, whatever the processes do meanwhile."""
 
 import itertools
+import os
+import subprocess
 from collections import Counter
 
+import psutil
 import pytest
+from helpers import PYTHON, wait_for
 
 from jaxmem.core.sizes import KIB, MIB
 from jaxmem.supervise import tree
+from jaxmem.supervise.sandbox.kernel import NUMBERS, call
 
 WORKERS = [1, 2, 3, 4]
 
@@ -80,3 +85,29 @@ def test_private_growth_is_seen_at_once_and_needs_no_new_count(monkeypatch):
     assert kernel.tree.used() == 100 * MIB
     kernel.regions.update({pid: ["shm", f"own{pid}"] for pid in WORKERS})
     assert (kernel.tree.used(), kernel.walks) == (500 * MIB, len(WORKERS))
+
+
+def test_a_child_that_has_not_yet_left_its_parents_memory(tmp_path):
+    try:
+        call(NUMBERS["kcmp"], os.getpid(), os.getpid(), 1, 0, 0)
+    except OSError:
+        pytest.skip("this kernel does not compare processes")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    script = f"""if True:
+        import os, sys
+        kept = b"x" * 100 * 2**20
+        waits = [(os.POSIX_SPAWN_OPEN, 9, "{pipe}", os.O_RDONLY, 0)]
+        child = "kept = b'x' * 100 * 2**20; print(flush=True); input()"
+        os.posix_spawn(sys.executable, ["python", "-c", child], os.environ, file_actions=waits)
+        os.wait()
+    """
+    argv = ["sh", "-c", '"$@"; exit', "sh", PYTHON, "-c", script]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        wait_for(lambda: len(psutil.Process(shell.pid).children(True)) == 2)
+        job = tree.Tree(shell.pid)
+        before_exec = job.used(exact=True), len(job.lives)
+        pipe.write_text("")
+        shell.stdout.readline()
+        after_exec = job.used(exact=True), len(job.lives)
+        shell.communicate(b"\n")
+    assert [(size // (100 * MIB), n) for size, n in (before_exec, after_exec)] == [(1, 1), (2, 2)]

@@ -10,6 +10,7 @@ import psutil
 
 from ..core.sizes import KIB, MIB
 from ..machine.cgroups import read, read_table
+from .sandbox.kernel import have_one_address_space
 
 _LARGE_PROCESS = 32 * MIB
 _TOLERANCE = 0.05  # of a reading, before shared pages are counted again
@@ -36,6 +37,7 @@ class Tree:
         self.high_water = 0  # the largest that the kernel has noted for any one process
         self.lives: dict[int, Life] = {}  # of the members that have been large
         self._strangers: set[int] = set()
+        self._lenders: dict[int, int] = {}  # the parents of members that may still be in a vfork
         self._newest = ""
         self._shared = 0
         self._counted: dict[int, Table] = {}  # the statuses at the last count of shared pages
@@ -54,9 +56,11 @@ class Tree:
         return max([sum(sizes) - self._shared, *sizes, 0])
 
     def _statuses(self) -> dict[int, Table]:
-        """Of the members that still have memory."""
+        """Of the members that have memory of their own."""
+        # Until its exec, a child of `subprocess` reports all of its parent's memory.
+        self._lenders = {p: up for p, up in self._lenders.items() if have_one_address_space(p, up)}
         statuses = {}
-        for pid in list(self.members):
+        for pid in self.members.keys() - self._lenders:
             status = read_table(Path(f"/proc/{pid}/status"))
             if "VmRSS" in status:
                 statuses[pid] = status
@@ -159,7 +163,7 @@ class Tree:
         parents = {pid: _parent(pid) for pid in running - self._strangers - self.members.keys()}
         while ours := [p for p, up in parents.items() if up == self.root or up in self.members]:
             for pid in ours:
-                del parents[pid]
+                self._lenders[pid] = parents.pop(pid) or 0
                 with contextlib.suppress(psutil.Error):
                     self.members[pid] = psutil.Process(pid)
         # One whose parent has just died is looked at again: the keeper may have adopted it.

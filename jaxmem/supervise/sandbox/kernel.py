@@ -13,7 +13,7 @@ _NUMBERS = {
     "sendmmsg": (307, 269), "kill": (62, 129), "tkill": (200, 130), "tgkill": (234, 131),
     "rt_sigqueueinfo": (129, 138), "rt_tgsigqueueinfo": (297, 240), "pidfd_send_signal": (424, 424),
     "io_uring_setup": (425, 425), "openat2": (437, 437), "fchmodat2": (452, 452),
-    "setxattrat": (463, 463), "removexattrat": (466, 466),
+    "setxattrat": (463, 463), "removexattrat": (466, 466), "kcmp": (312, 272),
     "openat": (257, 56), "newfstatat": (262, 79), "statx": (332, 291), "statfs": (137, 43),
     "faccessat": (269, 48), "faccessat2": (439, 439), "readlinkat": (267, 78), "chdir": (80, 49),
     "getdents64": (217, 61), "mkdirat": (258, 34), "unlinkat": (263, 35), "renameat": (264, 38),
@@ -38,6 +38,7 @@ _LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _HOLD, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
 _WITH_LISTENER, _UNINTERRUPTED = 8, 32
 _NO_NEW_PRIVILEGES = 38
+_ADDRESS_SPACE = 1
 
 
 def checked(result: int) -> int:
@@ -50,6 +51,14 @@ def call(number: int, *words: object) -> int:
     return checked(
         libc.syscall(*(ctypes.c_long(w) if isinstance(w, int) else w for w in (number, *words)))
     )
+
+
+def have_one_address_space(pid: int, other: int) -> bool:
+    """False too where the kernel will not tell, as under Docker's default profile."""
+    try:
+        return "kcmp" in NUMBERS and call(NUMBERS["kcmp"], pid, other, _ADDRESS_SPACE, 0, 0) == 0
+    except OSError:
+        return False
 
 
 def give_up_privileges() -> None:
