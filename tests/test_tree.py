@@ -67,7 +67,7 @@ def test_a_worker_that_ends_during_a_reading_hides_nothing_of_the_others_own(mon
 
 def test_pages_that_are_being_unmapped_neither_add_up_nor_hide_later_growth(monkeypatch):
     kernel = Kernel(monkeypatch, dict.fromkeys(WORKERS, ("base", "heap~")))
-    assert kernel.tree.used() == kernel.tree.used() == 200 * MIB
+    assert kernel.tree.used() == kernel.tree.used() == 100 * MIB
     kernel.regions.update({pid: ["base", f"own{pid}"] for pid in WORKERS})
     assert kernel.tree.used() == 500 * MIB
 
@@ -111,3 +111,11 @@ def test_a_child_that_has_not_yet_left_its_parents_memory(tmp_path):
         after_exec = job.used(exact=True), len(job.lives)
         shell.communicate(b"\n")
     assert [(size // (100 * MIB), n) for size, n in (before_exec, after_exec)] == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("wait", range(8))
+@pytest.mark.parametrize("then", [["a"], ["a", "b~"], ["a", "b", "c"]])
+def test_what_a_helper_adds_does_not_move_with_the_trainer(monkeypatch, wait, then):
+    kernel = Kernel(monkeypatch, {1: ["a", "b"], 2: ["helper"]})
+    kernel.steps = iter([{}] * wait + [{1: then}])
+    assert kernel.tree.used_beside(1) == 100 * MIB

@@ -45,11 +45,20 @@ class Tree:
 
     def used(self, exact: bool = False) -> int:
         """Resident and swapped bytes, with pages that members share counted once."""
+        return self._total(self._read(exact))
+
+    def used_beside(self, pid: int) -> int:
+        """What the other members add to the size of one."""
+        statuses = self._read(exact=True)
+        return self._total(statuses) - _size(statuses.get(pid, {}))
+
+    def _read(self, exact: bool) -> dict[int, Table]:
         self._discover()
         statuses = self._statuses()
         if len(statuses) > 1 and (exact or self._count_is_stale(statuses)):
-            statuses = self._count_shared(statuses)
-        return self._total(statuses)
+            self._count_shared(statuses)
+            return self._counted
+        return statuses
 
     def _total(self, statuses: dict[int, Table]) -> int:
         sizes = [_size(status) for status in statuses.values()]
@@ -78,13 +87,6 @@ class Tree:
         if peak >= _LARGE_PROCESS and (known or len(self.lives) < 1000):
             born = known.first_seen if known else now
             self.lives[pid] = Life(born, now, peak, status.get("RssFile", 0) * KIB)
-
-    def used_beside(self, pid: int) -> int:
-        """What the other members add to the size of one."""
-        status = Path(f"/proc/{pid}/status")
-        before, total = _size(read_table(status)), self.used(exact=True)  # it may be ending
-        own = max(before, _size(read_table(status)))
-        return max(0, total - own) if len(self.members) > 1 else 0
 
     def beside(self, pid: int) -> set[int]:
         """The members that are neither `pid`, nor above or below it, nor reading its output."""
@@ -121,35 +123,29 @@ class Tree:
             return True
         return _overlap(statuses) - _overlap(self._counted) > _TOLERANCE * self._total(statuses)
 
-    def _count_shared(self, before: dict[int, Table]) -> dict[int, Table]:
-        """Count the shared pages, and return the statuses that the count holds for.
-
-        The kernel walks every page for this, so it is given a small share of the time.
-        """
+    def _count_shared(self, before: dict[int, Table]) -> None:
+        """The kernel walks every page for this, so it is given a small share of the time."""
         started = time.monotonic()
         rollups = {pid: read_table(Path(f"/proc/{pid}/smaps_rollup")) for pid in before}
         # Members end, free and map during the walk. Only what one held throughout is in the count.
         after = self._statuses()
-        self._counted = {
-            pid: min(before[pid], after[pid], key=_size) for pid in before.keys() & after
-        }
+        self._counted, leaving = {}, 0
+        for pid in before.keys() & after:
+            status = min(before[pid], after[pid], key=_size)
+            # munmap takes a region out of smaps at once, and out of the status page by page.
+            resident = min(status["VmRSS"], rollups[pid].get("Rss", status["VmRSS"]))
+            self._counted[pid] = {**status, "VmRSS": resident}
+            leaving += (status["VmRSS"] - resident) * KIB
         tables = [rollups[pid] for pid in self._counted]
         shared = sum(t.get("Rss", 0) - t.get("Pss", 0) for t in tables)
         # Strangers that map the same libraries lower Pss too, and may be gone in the next run.
         if all("Pss_File" in t for t in tables):
             files = max((status.get("RssFile", 0) for status in self._counted.values()), default=0)
             shared -= max(0, files - sum(t["Pss_File"] for t in tables))
-        # munmap takes a region out of smaps at once, and out of the status page by page.
-        leaving = sum(
-            max(0, status["VmRSS"] - rollups[pid]["Rss"])
-            for pid, status in self._counted.items()
-            if rollups[pid]
-        )
-        self._shared = (max(0, shared) + leaving) * KIB
-        is_settled = leaving * KIB <= _TOLERANCE * self._total(self._counted)
+        self._shared = max(0, shared) * KIB
+        is_settled = leaving <= _TOLERANCE * self._total(self._counted)
         pause = max(0.2, 50 * (time.monotonic() - started)) if is_settled else 0
         self._recount_at = started + pause
-        return self._counted
 
     def _discover(self) -> None:
         # The last field of loadavg is the newest pid: while it stands, nothing has started.
