@@ -12,12 +12,14 @@ from jaxmem.core.sizes import GIB
 from .harness import JAXMEM, jaxmem, mib, scratch, table, write
 
 TRAIN = """
-import time, jax, jax.numpy as jnp
+import sys, time, jax, jax.numpy as jnp
 step = jax.jit(lambda x: jnp.tanh(x @ x) / 9)
 x, started = jnp.ones((256, 256)), time.monotonic()
+print(flush=True)
 for _ in range(20_000):
     x = step(x).block_until_ready()
-print(time.monotonic() - started)
+print(time.monotonic() - started, flush=True)
+sys.stdin.read()  # so that jaxmem is still there to be read
 """
 # Every core touches new pages as fast as it can. It ends by itself at 4 GiB.
 HOG = """
@@ -33,18 +35,16 @@ for _ in range(cores):
 def train(watched):
     """Wall seconds in all and in the loop; and jaxmem's own CPU seconds and memory."""
     argv = [*([*JAXMEM, "run", "--"] if watched else []), sys.executable, "-c", TRAIN]
-    cpu = memory = 0
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with scratch() as where:
         started = time.monotonic()
-        process = psutil.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **where)
-        time.sleep(4)
-        if watched:
-            ours = [process, *process.children()]
-            before = sum(process.cpu_times()[:2])
-            time.sleep(4)
-            cpu = (sum(process.cpu_times()[:2]) - before) / 4
-            memory = sum(p.memory_info().rss for p in ours)
-        loop = float(process.communicate()[0])
+        process = psutil.Popen(argv, **streams, **where)
+        process.stdout.readline()
+        before = sum(process.cpu_times()[:2])
+        loop = float(process.stdout.readline())
+        cpu = (sum(process.cpu_times()[:2]) - before) / loop
+        memory = sum(p.memory_info().rss for p in [process, *process.children()])
+        process.communicate()
     return time.monotonic() - started, loop, cpu, memory
 
 
