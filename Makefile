@@ -6,7 +6,7 @@ DEFAULT_TESTS := not slow and not cuda and not stand_in and not browser
 
 .PHONY: demo test lint test-slow test-stacks test-newest test-stand-in test-cuda test-browser examples \
 	stand-in wheels validate-gpu rehearse-gpu bench-published bench-dry-run bench-verdicts bench-fix bench-warp \
-	bench-accuracy bench-speed bench-watch bench-chunked bench-encoder bench-explain
+	bench-fusions bench-accuracy bench-speed bench-watch bench-chunked bench-encoder bench-explain
 
 demo: $(READY)
 	$(BIN)/jaxmem probe frozen-conv --host-memory 3GiB
@@ -59,9 +59,10 @@ NEWEST_PYTHON ?= $(if $(shell $(PYTHON_3_12) -V 2>/dev/null),$(PYTHON_3_12),$(PY
 test-stacks: .venvs/oldest/.ready $(READY) .venvs/newest/.ready
 	for stack in $(^D); do $$stack/bin/pytest -q -m "jax and $(DEFAULT_TESTS)" || exit 1; done
 
-# For CI: the hooks, and a few whole dry runs.
+# For CI: the hooks, a few whole dry runs, and the fusions that only a new XLA makes.
 test-newest: .venvs/newest/.ready
-	.venvs/newest/bin/pytest -q -m "$(DEFAULT_TESTS)" tests/test_hooks.py tests/test_real_programs.py
+	.venvs/newest/bin/pytest -q -m "$(DEFAULT_TESTS)" tests/test_hooks.py tests/test_real_programs.py \
+		tests/test_fusions.py
 
 test-cuda: .venvs/cuda/.ready
 	.venvs/cuda/bin/pytest -q -m "cuda or stand_in"
@@ -112,6 +113,9 @@ bench-published: .venvs/published/.ready
 
 bench-dry-run: $(READY) .venvs/cuda/.ready .venvs/oldest/.ready .venvs/newest/.ready
 	$(BIN)/python -m benchmarks.dry_run
+
+bench-fusions: .venvs/newest/.ready
+	.venvs/newest/bin/python -m benchmarks.fusions
 
 bench-verdicts bench-fix bench-warp bench-speed: build/plugin/.ready
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)

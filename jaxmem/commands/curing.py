@@ -14,6 +14,7 @@ from ..cures.patient import Draft, Patient
 from ..findings.sized_job import SizedJob
 from ..record.model import AppliedCure, Attempt, AttemptOutcome
 from ..sizing.evidence import Evidence
+from ..sizing.fused import as_if_stored
 from ..sizing.judge import judge
 from .proving import expect_a_proof, objection
 from .session import Session
@@ -51,7 +52,10 @@ class State:
     @classmethod
     def of(cls, session: Session, result: Result, draft: Draft | None = None) -> "State":
         budget = session.devices[result.case.device].budget
-        job = SizedJob(result.evidence.estimate, budget, session.study.trainer, result.case)
+        estimate = result.evidence.estimate
+        if result.judgement.verdict != "fits":
+            estimate = as_if_stored(estimate, budget)
+        job = SizedJob(estimate, budget, session.study.trainer, result.case)
         return cls(result, Patient(job, draft or Draft(result.case, {})))
 
     @property

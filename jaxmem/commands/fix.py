@@ -38,7 +38,13 @@ def decide(session: Session) -> Decision:
     if given.judgement.verdict == "too-large":
         given = session.examine(given.case, "given")
     found = given.judgement
-    session.before_curing(Decision(found.verdict, found.reason, found.gaps, given))
+    decision = Decision(found.verdict, found.reason, found.gaps, given)
+    # Only a trial shows whether a library stores the values that it has fused, and so needs a cure.
+    if found.wants_trial and search.start.patient.job.estimate is not given.evidence.estimate:
+        decision = check.decide(session)
+    if decision.verdict == "fits" and decision.has_room:
+        return decision
+    session.before_curing(decision)
     best = search.proved()
     session.forget_note(_SEARCH)
     if not best:

@@ -97,6 +97,7 @@ class Attribution:
     files: dict[str, str] = field(default_factory=dict)  # the full path for each in `buffers`
     sampled: list[Buffer] = field(default_factory=list)  # arguments of which it reads a little
     idle_state: list[Buffer] = field(default_factory=list)  # an optimiser's, for zero gradients
+    fused: list[Buffer] = field(default_factory=list)  # what a CPU's library may add to the plan
 
 
 @dataclass
@@ -152,6 +153,10 @@ class Program:
     def added(self) -> int:
         """What a call allocates on each device."""
         return self.plan.added + self.copied_arguments
+
+    @property
+    def fused_bytes(self) -> int:
+        return sum(it.bytes for it in self.attribution.fused) if self.attribution else 0
 
     @property
     def constant_bytes(self) -> int:

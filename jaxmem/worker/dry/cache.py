@@ -160,7 +160,8 @@ def _move(program: Program, lines: dict[str, str]) -> None:
     def moved(frame: str) -> str:
         return lines.get(place := place_of(frame), place) + frame.removeprefix(place)
 
-    for buffer in program.attribution.buffers if program.attribution else ():
+    found = program.attribution
+    for buffer in (*found.buffers, *found.fused) if found else ():
         buffer.source = buffer.source and moved(buffer.source)
         buffer.stack = list(map(moved, buffer.stack))
 

@@ -199,7 +199,8 @@ class Compiling:
         peak = Peak({"added": plan.bytes}, Phase("running", name), source=site)
         ledger.ahead = max(ledger.ahead, peak, key=lambda it: it.bytes)
         if not stored:
-            read_the_plan(self._run, executable, stored := Program(name, plan), lowered, {})
+            stored = Program(name, plan, is_on_a_card=True)
+            read_the_plan(self._run, executable, stored, lowered, {})
         if plan.bytes > self._run.task.pool_limit:
             send(ProgramPlanned(replace(stored, site=site, is_on_a_card=True)))
 

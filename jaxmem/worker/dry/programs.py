@@ -19,6 +19,7 @@ from ..jaxprs import buffer_of, listed
 from ..private import maps
 from . import as_traced
 from .arrays import tag_of
+from .costs import Cost
 from .ledger.book import LISTED
 from .lowering import Lowered
 from .naming import variables
@@ -49,10 +50,7 @@ def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> 
     program.constants = listed(lowered.contents.constants)
     program.unbuilt_constants, program.passed_constants = lowered.unbuilt, compiled.passed_constants
     program.unseen = sorted(lowered.contents.unseen) + [FAILED_AUTOTUNING] * compiled.tuning_failed
-    program.may_pack = lowered.cost.card_workspace if on_card else lowered.cost.cpu_workspace
     program.is_on_a_card, program.calls_the_host = on_card, bool(lowered.callbacks)
-    if not on_card and lowered.cost.has_products and jax.__version_info__ >= (0, 10):
-        program.may_pack = max(program.may_pack, int(FUSED_SCRATCH * program.plan.bytes))
     program.compile_peak = book.ledger.start + compiled.heap[0]
     if role == "reset":
         results = zip(lowered.result_names, executor.out_handler.out_avals, strict=False)
@@ -66,10 +64,20 @@ def describe(run: DryRun, executor: Any, lowered: Lowered | None, args: Any) -> 
         blocks = [next(iter(tag_of(arg).blocks), None) for arg in args]
         names = {n: known[block] for n, block in enumerate(blocks) if block in known}
         read_the_plan(run, executable, program, lowered, names)
+    program.may_pack = may_pack(program, lowered.cost)
     buffers = program.attribution.buffers if program.attribution else []
     lines = {*program.callers, *(place_of(frame) for it in buffers for frame in it.stack)}
     program.vmaps = {line: length for line, length in maps.by_line.items() if line in lines}
     return ProgramPlanned(program)
+
+
+def may_pack(program: Program, cost: Cost) -> int:
+    """The most that a library may take for one operation or fusion, outside the plan."""
+    if program.is_on_a_card:
+        return cost.card_workspace
+    has_fusions = cost.has_products and jax.__version_info__ >= (0, 10)
+    share = int(FUSED_SCRATCH * program.plan.bytes) * has_fusions
+    return max(cost.cpu_workspace, share, program.fused_bytes)
 
 
 def read_the_plan(

@@ -168,7 +168,7 @@ def _admit(executor: Any, args: Any) -> None:
     on_host = devices[0].platform == "cpu"
     used = [arg for position, arg in enumerate(args) if position in executor.kept_var_idx]
     program = Program(name, plan_of(stats), site, devices=len(devices), eager=eager)
-    program.is_a_librarys = is_called_by_a_library()
+    program.is_a_librarys, program.is_on_a_card = is_called_by_a_library(), not on_host
     program.copied_arguments = min(numpy_copies(used, on_host), program.plan.arguments)
     if executor.has_host_callbacks:
         program.unseen.append(HOST_CALLBACKS)

@@ -13,6 +13,7 @@ from ...core.program import Attribution, Buffer, Program, merged
 from ...core.sizes import KIB
 from ..frames import is_library, is_plumbing, is_the_users, stack, user_line
 from ..private import maps
+from .fusions import fused_values
 from .grouping import PHYSICS, WRAPPERS, group_of, group_of_argument, layer_of, trains_an_agent
 from .liveness import Liveness, Value
 from .module import Frame, Instruction, Module
@@ -62,6 +63,9 @@ def attribute(
         undonated=_undonated(module, liveness),
         files=namer.files,
     )
+    if not program.is_on_a_card:
+        fused = map(namer.describe, fused_values(module))
+        attribution.fused = merged(fused, lambda b: (b.label, b.type))
     constants = []
     for op, users in liveness.constants.items():
         if not isinstance(op.shape, list) and op.shape.bytes >= 4 * KIB:

@@ -126,6 +126,11 @@ class Instruction:
         return self.fusion_kind == "kLoop"
 
     @property
+    def padded_axes(self) -> int:
+        axes = self._message.child(15).children(1)
+        return sum(bool(axis.number(3) or axis.number(4)) for axis in axes)
+
+    @property
     def call_target(self) -> str:
         return self._message.text(28)
 
