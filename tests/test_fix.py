@@ -196,3 +196,25 @@ def test_only_the_cure_that_can_help_is_planned_and_a_long_loop_is_proved(cli):
     result = cli("fix --json --host-memory 2GiB", cli.script(script))
     planned = [(it["source"], it["outcome"]) for it in result.json["tried"] if it["after_bytes"]]
     assert planned == [("train.py:4", "taken")]
+
+
+@pytest.mark.jax
+@cheap_code
+def test_a_job_that_ends_during_a_report_loses_none_of_its_proof(cli):
+    slow_reports = """
+import sys, threading, time, jax
+jax.devices()
+start, is_sending = sys.modules["jaxmem.worker.dry.start"], threading.Event()
+def send(message, send=start.send):
+    has_traces = hasattr(message, "traces") and message.traces.needed
+    if has_traces and threading.current_thread().name == "jaxmem":
+        is_sending.set()
+        time.sleep(1)
+    send(message)
+start.send = send
+"""
+    job = SCAN.replace("WIDTH", "4096").replace("ROWS", "8192")
+    job = job.replace("jnp.eye(8, 4096), jnp.ones", "numpy.eye(8, 4096), numpy.ones")
+    source = f"import numpy{slow_reports}{job}is_sending.wait(1)\n"
+    result = cli("fix --json --host-memory 2GiB", cli.script(source))
+    assert [cure["code"] for cure in result.json["cures"]] == ["checkpoint"]

@@ -28,6 +28,7 @@ from .state import DryRun
 from .warp_arrays import held
 
 _PERIOD, _LONGEST_PERIOD = 0.5, 1.5
+_LONGEST_WAIT = 10.0  # a signal handler may end the job while it holds what a report needs
 
 
 def start(task: Task) -> None:
@@ -45,9 +46,18 @@ def start(task: Task) -> None:
     if run.cards:
         cards.disguise(run)
 
+    reporting = threading.RLock()
+
     def report() -> None:
-        if os.getpid() == pid:  # a forked child has a copy of the book, and no use for it
+        if os.getpid() != pid:  # a forked child has a copy of the book, and no use for it
+            return
+        # The last report must wait for one that is under way, which would be lost or come late.
+        has_its_turn = reporting.acquire(timeout=_LONGEST_WAIT)
+        try:
             _report(run, kept)
+        finally:
+            if has_its_turn:
+                reporting.release()
 
     def report_the_end() -> None:
         report()
