@@ -1,6 +1,7 @@
 """Brax's real trainers on toy envs: plans, findings, verdicts, scripts and the Python API."""
 
 import functools
+import importlib.metadata
 import pickle
 import sys
 
@@ -112,7 +113,9 @@ def test_a_script_that_saves_checkpoints_is_planned_to_its_end_and_writes_nothin
     assert (settings["num_envs"], settings["num_timesteps"]) == (128, 10**8)
     assert sorted(path.name for path in cli.folder.iterdir()) == ["reports"]
     assert "writes to trained, checkpoints/" in " ".join(result.json["notes"])
-    assert [run.purpose for run in result.opened.record.runs] == ["plan", "pass"]
+    reads_its_metrics = not importlib.metadata.version("brax").startswith("0.13.")
+    purposes = [run.purpose for run in result.opened.record.runs]
+    assert purposes == ["plan", *["pass"] * reads_its_metrics]
 
 
 @cheap_code

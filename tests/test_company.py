@@ -69,3 +69,20 @@ def test_a_proofs_runs_are_made_once_and_a_wrong_guess_costs_nothing(monkeypatch
     assert sorted(traced) == ["cured", "given"]
     with pytest.raises(ZeroDivisionError):
         tracings.of([given, guessed], True, lambda: None)
+
+
+@pytest.mark.parametrize("starts_late", [False, True])
+def test_ctrl_c_while_a_thread_starts_stays_ctrl_c_and_leaves_no_work(monkeypatch, starts_late):
+    done, late, start = [], [], threading.Thread.start
+
+    def interrupted(thread):
+        late.extend([thread] * starts_late)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        company.side_by_side([lambda: done.append(1)] * 2)
+    for thread in late:
+        start(thread)
+        thread.join()
+    assert (done, company._running) == ([], {})

@@ -1,5 +1,6 @@
 """Each cure's edit keeps a script's results, and its proof refuses one that would not."""
 
+import importlib.metadata
 import subprocess
 import sys
 
@@ -62,7 +63,8 @@ class Net(nnx.Module):
         return nnx.gelu(self.layer(x))
 @nnx.jit
 def step(model, optimizer, x):
-    optimizer.update(model, nnx.grad(lambda m: m(x).sum())(model))
+    given = [] if hasattr(optimizer, 'model') else [model]  # Flax 0.10 keeps it
+    optimizer.update(*given, nnx.grad(lambda m: m(x).sum())(model))
 model = Net()
 step(model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), jnp.ones((2, 4)))
 out = nnx.state(model)
@@ -261,6 +263,9 @@ out = loss
 if loss > 10:
     out = jax.jit(noise)(jax.random.key(0, impl="rbg"))
 """
+REGROUPS_EAGER_GRADIENTS = pytest.mark.xfail(
+    importlib.metadata.version("jax").startswith("0.6."), reason="no proof on jax 0.6", strict=True
+)
 HALVED = "import jax\nout = jax.jacrev(lambda x: x.astype('float16') ** 2)(jax.numpy.arange(3.0))\n"
 
 
@@ -269,7 +274,7 @@ HALVED = "import jax\nout = jax.jacrev(lambda x: x.astype('float16') ** 2)(jax.n
     ("source", "how", "why"),
     [
         (FLAGGED, "checkpoint Block", None),
-        (VMAP, "run the vmap", None),
+        pytest.param(VMAP, "run the vmap", None, marks=REGROUPS_EAGER_GRADIENTS),
         (SCAN, "scan in checkpointed", None),
         (LATE, "run the vmap", "another computation"),
         (ONLY_IN_A_BRANCH, "run the vmap", "other random numbers"),

@@ -6,7 +6,7 @@ It only saves time. Once RAM runs short it is abandoned, and done again alone if
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
 import psutil
@@ -42,12 +42,16 @@ class Beside(Generic[T]):
         return True
 
     def _run(self) -> None:
+        if not self._outcome.set_running_or_notify_cancel():
+            return
         try:
-            self._outcome.set_result(self._work())
+            try:
+                result = self._work()
+            finally:
+                del _running[threading.current_thread()]
+            self._outcome.set_result(result)
         except BaseException as error:
             self._outcome.set_exception(error)
-        finally:
-            del _running[threading.current_thread()]
 
     def if_done(self) -> T | None:
         """Wait for it. None if it was never started, or abandoned."""
@@ -57,16 +61,19 @@ class Beside(Generic[T]):
 
     def wait(self) -> None:
         self.is_awaited = True
-        while self._thread and self._thread.is_alive():
-            self._thread.join(0.1)
+        while self._thread and not self._outcome.done():
+            wait([self._outcome], 0.1)
             require_leave()
 
     def abandon(self) -> T | None:
         """Returns its result, if it was done already."""
         self.is_wanted = False
-        if self._thread:
-            self._thread.join()
-        return self._outcome.result() if self._thread and not self._outcome.exception() else None
+        # Not `join`: Ctrl-C may have come before the thread started, or during an earlier one.
+        if self._thread and self._outcome.cancel():
+            _running.pop(self._thread, None)
+        elif self._thread and not self._outcome.exception():
+            return self._outcome.result()
+        return None
 
 
 def _idle_cores() -> float:
