@@ -69,3 +69,20 @@ def test_fused_values_are_the_cause_only_where_they_decide(fused, others, holder
     holders = Holders.of(estimate, budget(4 * GIB))
     assert holders.program.name == holder
     assert [it.bytes for it in holders.made] == [fused] * (holder == "attend")
+
+
+@pytest.mark.jax
+@pytest.mark.slow
+def test_a_trial_does_not_vouch_for_a_fusion_that_it_never_reached(cli):
+    command = cli.script("""
+        import jax, jax.numpy as jnp, numpy
+        step, w = jax.jit(lambda w: jnp.sin(w) + 1), jnp.ones(2**27)
+        for _ in range(200_000):
+            w = step(w).block_until_ready()
+        attend = jax.jit(lambda x: jax.nn.softmax(x @ x.T) @ x)
+        attend(numpy.ones((30_000, 4), "f4")).block_until_ready()
+    """)
+    assert cli("check --json --host-memory 2GiB", command).json["verdict"] in (
+        "unknown",
+        "too-large",
+    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import IO
 
+from ..core.allowances import RUNTIME
 from ..core.errors import BadInput, CannotTell, NoEvidence
 from ..core.estimate import Estimate
 from ..core.gap import Gap
@@ -328,8 +329,14 @@ class ChildMeasurer:
         open_gaps = judge(planned, device.budget).gaps if planned else []
         needs_the_end = any(gap.code == "depends-on-values" for gap in open_gaps)
         whole = planned.estimate if planned and planned.saw_all and not needs_the_end else None
+        unbounded = _short_of_room(whole, device.budget.host.bytes) if whole else set()
+
+        def has_seen_the_peak(run: Run, estimate: Estimate) -> bool:
+            has_run = {program.site for program in state.programs}
+            return _is_at_the_peak(run, estimate) and unbounded <= has_run
+
         if whole:
-            policy.is_enough = lambda: _is_at_the_peak(watch.run, whole)
+            policy.is_enough = lambda: has_seen_the_peak(watch.run, whole)
         self._launcher.wait(watch, lambda: (state.trainer.returned or not shortens) and policy())
         run, notes = self._finish(watch, case), []
         # A script may not get past a shortened training, as when it asserts on the reward.
@@ -349,7 +356,7 @@ class ChildMeasurer:
             run = replace(run, peaks=run.peaks.raised(host_planned=state.activity.planned_early))
         peaks, is_covered = run.peaks, bool(whole and (excused or not run.ending.completed))
         if whole and is_covered:
-            peaks = replace(peaks, missed=not _is_at_the_peak(run, whole))
+            peaks = replace(peaks, missed=not has_seen_the_peak(run, whole))
             notes.append(_ENDED_BEFORE_THE_PEAK if peaks.missed else _ENDED_EARLY)
         own = [program for program in programs if program.role != "other"]
         if shortens and (more := plan_shortfall(own, state.trainer.programs)):
@@ -357,6 +364,13 @@ class ChildMeasurer:
             peaks = peaks.raised(pool_shortfall=pool, host_shortfall=host)
         gaps = gaps_of_trial(run, watch, device, policy.steady or excused, is_covered)
         return replace(run, peaks=peaks, gaps=list(gaps)), notes
+
+
+def _short_of_room(estimate: Estimate, limit: int) -> set[str | None]:
+    """The lines of programs in which the CPU's libraries may take more than is left. Each may be the peak."""
+    room = max(limit - estimate.host.bytes, RUNTIME)
+    on_the_cpu = (it for it in estimate.programs if not it.is_on_a_card)
+    return {it.site for it in on_the_cpu if it.may_pack * it.devices > room}
 
 
 def _is_at_the_peak(run: Run, estimate: Estimate) -> bool:
